@@ -1,0 +1,1 @@
+"""Robust collaborative filtering on JAX."""

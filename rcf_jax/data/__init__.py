@@ -1,0 +1,1 @@
+"""Files, ids, public sets, the generator and splits. Host only: nothing here imports JAX."""

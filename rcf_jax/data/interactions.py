@@ -1,0 +1,171 @@
+"""The one in-memory form of a data set."""
+
+import dataclasses
+import functools
+import hashlib
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import pyarrow as pa
+from scipy import sparse
+
+from rcf_jax.data.vocabulary import Vocabulary
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+VALUE_ROLES = ("rating", "time", "count", "weight", "label")
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Interactions:
+    """Distinct (user, item) pairs, sorted by user and then by item, with their columns.
+
+    Attributes:
+        user_ids, item_ids: The ids behind the numbers. `item_ids` is the catalogue.
+        user, item: int32 numbers, one per row.
+        rating, count, weight: float32, one per row, or None.
+        time: float64 seconds since 1970 (or any number that orders the rows), or None.
+        label: True where a row is known to be a real positive. Only evaluation reads it.
+        titles: One per item of the catalogue, null where it has none.
+        min_rating: Rows rated below it count as seen but are not positives.
+        name: What reports call the data.
+        notes: What was taken for what, merged or dropped, as sentences.
+        given: The validation and test rows that came with the data. They are not among its rows.
+    """
+
+    user_ids: Vocabulary
+    item_ids: Vocabulary
+    user: np.ndarray
+    item: np.ndarray
+    rating: np.ndarray | None = None
+    time: np.ndarray | None = None
+    count: np.ndarray | None = None
+    weight: np.ndarray | None = None
+    label: np.ndarray | None = None
+    titles: pa.Array | None = None
+    min_rating: float | None = None
+    name: str = "data"
+    notes: tuple[str, ...] = ()
+    given: "GivenSplit | None" = None
+
+    def __len__(self) -> int:
+        return len(self.user)
+
+    def __repr__(self) -> str:
+        users, items = self.shape
+        return f"{self.name}: {len(self):,} rows, {users:,} users, {items:,} items"
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.user_ids), len(self.item_ids)
+
+    @property
+    def columns(self) -> dict[str, np.ndarray]:
+        """The per-row arrays that are present, by role."""
+        roles = ("user", "item", *VALUE_ROLES)
+        return {role: getattr(self, role) for role in roles if getattr(self, role) is not None}
+
+    @property
+    def pair_keys(self) -> np.ndarray:
+        """One int64 per row that orders pairs as the rows are ordered."""
+        return self.user.astype(np.int64) << 32 | self.item
+
+    @property
+    def is_positive(self) -> np.ndarray:
+        if self.min_rating is None or self.rating is None:
+            return np.ones(len(self), bool)
+        return self.rating >= np.float32(self.min_rating)
+
+    @functools.cached_property
+    def seen(self) -> sparse.csr_array:
+        """A users × items matrix with a one for every row."""
+        starts = np.searchsorted(self.user, np.arange(self.shape[0] + 1, dtype=np.int32))
+        ones = np.ones(len(self), np.float32)
+        return sparse.csr_array((ones, self.item, starts.astype(np.int32)), shape=self.shape)
+
+    @functools.cached_property
+    def positives(self) -> sparse.csr_array:
+        """A users × items matrix with a one for every positive."""
+        return self.seen if self.min_rating is None else self.take(self.is_positive).seen
+
+    def replace(self, **changes: Any) -> Self:
+        return dataclasses.replace(self, **changes)
+
+    def take(self, rows: np.ndarray) -> Self:
+        """The rows picked by a mask or by their positions, over the same ids."""
+        picked = {role: column[rows] for role, column in self.columns.items()}
+        return self.replace(**picked, given=None)
+
+    def has_pairs(self, other: "Interactions") -> np.ndarray:
+        """For each row of `other`, which is numbered alike, whether its pair is here too."""
+        keys, wanted = self.pair_keys, other.pair_keys
+        return np.searchsorted(keys, wanted, "right") > np.searchsorted(keys, wanted, "left")
+
+    def renumbered(self, user_ids: Vocabulary, item_ids: Vocabulary) -> Self:
+        """The same rows numbered by other vocabularies, which grow by the ids they lack."""
+        if user_ids == self.user_ids and item_ids == self.item_ids:
+            return self
+        user_ids, item_ids = user_ids.including(self.user_ids), item_ids.including(self.item_ids)
+        moved = self.replace(
+            user_ids=user_ids,
+            item_ids=item_ids,
+            user=user_ids.numbers(self.user_ids)[self.user],
+            item=item_ids.numbers(self.item_ids)[self.item],
+            titles=None,
+        )
+        return moved.take(np.argsort(moved.pair_keys, kind="stable"))
+
+    def union(self, other: "Interactions") -> Self:
+        """These rows and the other pairs of `other`: new users join, new items do not.
+
+        Only the columns that both have are kept.
+        """
+        other = other.renumbered(self.user_ids, self.item_ids)
+        other = other.take((other.item < self.shape[1]) & ~self.has_pairs(other))
+        joined: dict[str, Any] = dict.fromkeys(self.columns)
+        for role in self.columns.keys() & other.columns.keys():
+            joined[role] = np.concatenate([self.columns[role], other.columns[role]])
+        if self.rating is not None and other.rating is None and self.min_rating is not None:
+            # Unrated rows are positives, and the rated ones must still be told apart.
+            unrated = np.full(len(other), self.min_rating, np.float32)
+            joined["rating"] = np.concatenate([self.rating, unrated])
+        both = self.replace(**joined, user_ids=other.user_ids)
+        return both.take(np.argsort(both.pair_keys, kind="stable"))
+
+    def fingerprint(self) -> str:
+        """A digest of the ids and rows, the same whatever file format they came from."""
+        digest = hashlib.sha256()
+        for ids in (self.user_ids, self.item_ids):
+            digest.update(repr(ids.tolist()).encode())
+        for role, column in self.columns.items():
+            digest.update(role.encode())
+            digest.update(np.ascontiguousarray(column).data)
+        if self.given is not None:
+            for part in self.given.parts:
+                digest.update(part.fingerprint().encode())
+        return digest.hexdigest()[:16]
+
+    def to_frame(self) -> "pd.DataFrame":
+        """The rows with the user's own ids."""
+        ids = {"user": self.user_ids[self.user], "item": self.item_ids[self.item]}
+        return pa.table(self.columns | ids).to_pandas()
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class GivenSplit:
+    """Held-out rows that came in files of their own.
+
+    `validation` and `negatives` share the training rows' vocabularies. Those of `test` begin with
+    the same ids and go on with any that occur nowhere else, so these never enlarge the catalogue.
+    `negatives` holds, for each user, the items that the test items are ranked against.
+    """
+
+    validation: Interactions | None = None
+    test: Interactions | None = None
+    negatives: Interactions | None = None
+
+    @property
+    def parts(self) -> Sequence[Interactions]:
+        return [part for part in (self.validation, self.test, self.negatives) if part is not None]
