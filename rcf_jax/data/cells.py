@@ -18,7 +18,8 @@ def parse_text(column: Column) -> pa.ChunkedArray:
     if pa.types.is_floating(cells.type):
         values = cells.to_numpy()
         is_exact = np.abs(values) < 2.0 ** (np.finfo(values.dtype).nmant + 1)
-        _require(column, is_exact & (values == np.rint(values)), "an exact id", "Pass ids as text.")
+        is_valid = is_exact & (values == np.rint(values)) | cells.is_null().to_numpy()
+        _require(column, is_valid, "text or an exact whole number", "Pass the column as text.")
         cells = cells.cast(pa.int64())
     try:
         return cells if _is_text(cells) else cells.cast(pa.large_string())
@@ -48,8 +49,11 @@ def parse_values(column: Column, role: str) -> np.ndarray:
         with np.errstate(over="ignore"):
             values = _numbers(column).astype(np.float32)
         is_valid, wanted = np.isfinite(values), f"a numeric {role}"
-        if role != "rating":
-            is_valid, wanted = is_valid & (values >= 0), f"a {role} of 0 or more"
+        if role == "weight":
+            is_valid, wanted = is_valid & (values >= 0), "a weight of 0 or more"
+        elif role == "count":  # a fraction is likelier to be thousands, written as 1.200
+            is_valid &= (values >= 0) & (values == np.rint(values))
+            wanted = "a whole count of 0 or more"
     _require(column, is_valid, wanted, remedy)
     return values
 

@@ -4,7 +4,6 @@ import collections
 import contextlib
 import csv
 import dataclasses
-import io
 import itertools
 import pathlib
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,38 +14,16 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from rcf_jax.data.tables import DATE, NUMBER, ReadOptions, Table
+from rcf_jax.data.text import text_lines
 from rcf_jax.errors import InputError
 
 _DELIMITERS = ("::", "\t", ";", ",", "|", " ")  # the earlier wins a tie
+_TITLE_ROWS = 20  # at most
+_MOST_USUAL_COLUMNS = 4
 _BLOCK_BYTES = 1 << 20
 _BLOCK_ROWS = 1 << 16
 
 Record = tuple[int, list[str]]  # the line on which a row begins, and its cells
-
-
-@contextlib.contextmanager
-def reading(path: pathlib.Path, encoding: str) -> Iterator[None]:
-    """Turns whatever stops a file from being read into an error that names it."""
-    try:
-        yield
-    except UnicodeError:
-        raise InputError(
-            f"{path} is not {encoding} text. Set encoding to the one it has, such as cp1252 or "
-            "utf-16, or save it as UTF-8 CSV."
-        ) from None
-    except (OSError, pa.ArrowException) as error:
-        cause = " ".join(str(error).split()).rstrip(".")
-        raise InputError(f"{path} cannot be read: {cause}. Check or replace the file.") from None
-
-
-def text_lines(path: pathlib.Path, encoding: str) -> Iterator[str]:
-    """The lines of a file, which is decompressed if its name says so."""
-    with reading(path, encoding), io.TextIOWrapper(pa.input_stream(path), encoding) as text:
-        first = text.readline().removeprefix("\ufeff")
-        if "\0" in first:
-            raise UnicodeError
-        yield first
-        yield from text
 
 
 def delimited_table(path: pathlib.Path, head: list[str], options: ReadOptions) -> Table | None:
@@ -61,15 +38,16 @@ def delimited_table(path: pathlib.Path, head: list[str], options: ReadOptions) -
     start = _table_start([cells for _, cells in records], options)
     first, *rest = (cells for _, cells in records[start:])
     has_header = _is_header(first, rest, options)
-    if has_header and not rest:
+    if has_header and all(cells == first for cells in rest):
         return None
     width = len(first) if has_header else _usual_width([first, *rest])
     skipped_lines = records[start + has_header][0] - 1
-    body = _Body(path, options.encoding, delimiter, skipped_lines, width, first * has_header)
+    header = first if has_header else []
+    body = _Body(path, options.encoding, delimiter, skipped_lines, width, header)
     title = f"The {start} line(s) above the table in {path.name} were skipped."
     return Table(
         str(path),
-        first if has_header else [str(position) for position in range(width)],
+        header or [str(position) for position in range(width)],
         body.read,
         body.place,
         has_header=has_header,
@@ -98,10 +76,10 @@ def _split(
                 yield line, cells
             line = rows.line_num + 1
     except csv.Error:
-        raise _StrayQuote(line) from None
+        raise _StrayQuoteError(line) from None
 
 
-class _StrayQuote(Exception):
+class _StrayQuoteError(Exception):
     """A quotation mark that does not enclose a cell. Its argument is the row's line."""
 
 
@@ -110,7 +88,9 @@ def _fitness(head: list[str], delimiter: str, options: ReadOptions) -> tuple[boo
     rows = [cells for _, cells in _split(head, delimiter)]
     divided = sum(len(cells) > 1 for cells in rows)
     divides_most = 2 * divided >= len(rows)
-    finds_header = divides_most and any(_name_count(cells, options) > 1 for cells in rows[:1])
+    finds_header = divides_most and any(
+        _name_count(cells, options) > 1 for cells in rows[:_TITLE_ROWS]
+    )
     return finds_header, divides_most and delimiter != " ", divided
 
 
@@ -130,7 +110,7 @@ def _usual_width(rows: list[list[str]]) -> int:
 def _table_start(rows: list[list[str]], options: ReadOptions) -> int:
     """How many rows are a title above the table. A damaged row of data is never one of them."""
     width = _usual_width(rows)
-    for at, cells in enumerate(rows[:20]):
+    for at, cells in enumerate(rows[:_TITLE_ROWS]):
         is_full = len(cells) == width and all(cells)
         if _name_count(cells, options) > 1 and len(cells) >= width - 1:
             return at
@@ -154,20 +134,26 @@ def _is_header(first: list[str], rest: list[list[str]], options: ReadOptions) ->
 
 def _are_lists(records: list[Record], delimiter: str, options: ReadOptions) -> bool:
     """Whether lines are `user item item ...`. A table that lacks a cell here and there is not."""
-    rows = [[cell for cell in cells if cell] for _, cells in records]
-    if options.format or delimiter not in " \t" or not all("".join(row).isdigit() for row in rows):
+    rows = [cells if cells[-1] else cells[:-1] for _, cells in records]
+    are_numbers = all(cell.isdecimal() for cells in rows for cell in cells)
+    if options.format or delimiter not in " \t" or not are_numbers:
         return False
     if options.expects_lists and delimiter == " ":
         return True
-    return len({row[0] for row in rows}) == len(rows) and len(set(map(len, rows))) > 2
+    widths = collections.Counter(map(len, rows))
+    is_ragged = len(widths) > 2 or max(widths) > _MOST_USUAL_COLUMNS
+    users_differ = len({cells[0] for cells in rows}) == len(rows)
+    return users_differ and is_ragged and max(widths.values()) <= 0.75 * len(rows)
 
 
-def _lists_table(path: pathlib.Path, encoding: str) -> Table:
+def _lists_table(path: pathlib.Path, encoding: str) -> Table | None:
     lines = pa.array(text_lines(path, encoding), pa.large_string())
     lists = pc.utf8_split_whitespace(pc.utf8_trim_whitespace(pc.replace_substring(lines, ",", " ")))
     items = pc.list_slice(lists, 1)
     line = pc.list_parent_indices(items)
     pairs = pa.table({"user": pc.list_element(lists, 0).take(line), "item": items.flatten()})
+    if not len(pairs):
+        return None
     return Table(
         str(path),
         pairs.column_names,
@@ -194,11 +180,11 @@ class _Body:
             return self._gather(self._regular_blocks(positions), positions)
         try:
             return self._gather(self._irregular_blocks(positions), positions)
-        except _StrayQuote as error:
+        except _StrayQuoteError as error:
             if self.delimiter in ",;":
                 raise InputError(
-                    f"{self.path}, line {error} has a quotation mark that does not enclose its "
-                    "cell. Close it, or double it inside a quoted cell."
+                    f"{self.path}, line {self.skipped_lines + error.args[0]} has a quotation mark "
+                    "that does not enclose its cell. Close it, or double it inside a quoted cell."
                 ) from None
         self.quoting = False  # writers of the other formats seldom escape quotation marks
         return self._gather(self._irregular_blocks(positions), positions)

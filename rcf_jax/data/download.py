@@ -6,9 +6,10 @@ import pathlib
 import shutil
 import tempfile
 import zipfile
+import zlib
 from collections.abc import Mapping, Sequence
 
-from rcf_jax.data.delimited import text_lines
+from rcf_jax.data.text import cause, text_lines
 from rcf_jax.errors import InputError
 
 _TIMEOUT_SECONDS = 30
@@ -24,9 +25,9 @@ class Download:
 
 
 def cache_folder() -> pathlib.Path:
-    import platformdirs
+    import pooch
 
-    return platformdirs.user_cache_path("rcf-jax") / "data"
+    return pooch.os_cache("rcf-jax") / "data"
 
 
 def find_file(folder: pathlib.Path, name: str) -> pathlib.Path | None:
@@ -51,9 +52,8 @@ def download(
                 raise ValueError(f"it has no {missing[0]}")
             shutil.rmtree(folder, ignore_errors=True)
             staged.rename(folder)
-    except (OSError, ValueError, zipfile.BadZipFile) as error:
-        cause = " ".join(str(error).split()).rstrip(".")[:160]
-        raise InputError(f"Could not download {url}: {cause}. {remedy}") from None
+    except (OSError, ValueError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(f"Could not download {url}: {cause(error)}. {remedy}") from None
 
 
 def _fetch(source: Download, folder: pathlib.Path) -> None:

@@ -13,8 +13,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from rcf_jax.data.delimited import delimited_table, reading, text_lines
+from rcf_jax.data.delimited import delimited_table
 from rcf_jax.data.tables import SAMPLE_ROWS, ReadOptions, Table, as_cells, frame_table
+from rcf_jax.data.text import named_errors, text_lines
 from rcf_jax.errors import InputError, some_of, unknown_name
 
 FORMATS = ("csv", "tsv", "header", "headerless", "adjacency", "jsonl", "parquet")
@@ -71,7 +72,7 @@ def _as_list(source: Any) -> Sequence[Any]:
 
 def _expand(path: pathlib.Path) -> list[pathlib.Path]:
     path = pathlib.Path(os.path.expanduser(path))  # noqa: PTH111 (never raises on "~name")
-    with reading(path, "utf-8"):
+    with named_errors(path):
         if path.is_file():
             return [path]
         if path.is_dir():
@@ -79,7 +80,7 @@ def _expand(path: pathlib.Path) -> list[pathlib.Path]:
             _refuse_parts_as_shards(path, found)
             return found
         matches = _visible(map(pathlib.Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
-    if not matches:
+    if matches in ([], [path]):  # a broken link matches itself
         raise InputError(f"There is no file or folder {path}. Check the path.")
     return [each for match in matches for each in _expand(match)]
 
@@ -90,7 +91,8 @@ def _visible(paths: Iterator[pathlib.Path]) -> list[pathlib.Path]:
 
 def _refuse_parts_as_shards(folder: pathlib.Path, paths: list[pathlib.Path]) -> None:
     names = [str(path.relative_to(folder)).lower() for path in paths]
-    if any("train" in name for name in names) and any(re.search("test|valid", n) for n in names):
+    words = set(re.findall("[a-z]+", " ".join(names)))
+    if words & {"train", "training"} and words & {"test", "val", "valid", "validation"}:
         raise InputError(
             f"{folder} holds the parts of a split, not shards: {some_of(names)}. Name the training "
             "file as the data, and the others with validation and test."
@@ -98,14 +100,14 @@ def _refuse_parts_as_shards(folder: pathlib.Path, paths: list[pathlib.Path]) -> 
 
 
 def _open_file(path: pathlib.Path, options: ReadOptions) -> Table | None:
-    with reading(path, options.encoding), path.open("rb") as file:
+    with named_errors(path), path.open("rb") as file:
         start = file.read(4)
     if not start:
         return None
     if options.format == "parquet" or start == b"PAR1":
         return _parquet_table(path)
     head = list(itertools.islice(text_lines(path, options.encoding), 2 * SAMPLE_ROWS))
-    is_json = re.match(r'\s*(\{\s*"|\[\s*\{)', "".join(head[:SAMPLE_ROWS]))
+    is_json = re.search(r'^\s*(\{\s*"|\[\s*\{)', "".join(head[:5]), re.MULTILINE)
     if options.format == "jsonl" or (is_json and not options.format):
         return _json_table(path, options.encoding)
     return delimited_table(path, head, options)
@@ -114,12 +116,12 @@ def _open_file(path: pathlib.Path, options: ReadOptions) -> Table | None:
 def _parquet_table(path: pathlib.Path) -> Table | None:
     from pyarrow import parquet
 
-    with reading(path, "utf-8"), parquet.ParquetFile(path) as file:
+    with named_errors(path), parquet.ParquetFile(path) as file:
         names, rows = file.schema_arrow.names, file.metadata.num_rows
 
     def read(positions: Sequence[int]) -> list[pa.ChunkedArray]:
         wanted = [names[at] for at in positions]
-        with reading(path, "utf-8"), parquet.ParquetFile(path) as file:
+        with named_errors(path), parquet.ParquetFile(path) as file:
             return file.read(wanted).select(wanted).columns
 
     return Table(str(path), names, read) if rows else None

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from rcf_jax.data.interactions import Interactions
+from rcf_jax.data.interactions import VALUE_ROLES, Interactions
 from rcf_jax.errors import InputError
 
 # A rule takes a column in which each pair's rows are adjacent, oldest first, and where they start.
@@ -58,11 +58,11 @@ def merged(rows: Interactions, rule: str) -> Interactions:
         "count": _sum,
         "label": _RULES["max"],
     }
-    for role, column in result.columns.items():
+    for role in result.columns.keys() & VALUE_ROLES:
         merge = rules.get(role, _RULES[rule])
-        column[is_repeated[is_first]] = merge(repeated.columns[role], starts)
+        result.columns[role][is_repeated[is_first]] = merge(repeated.columns[role], starts)
 
-    note = f"Merged {repeats.sum():,} rows that repeat a pair, by the rule {rule!r}"
+    note = f"Merged {repeats.sum():,} rows that repeat a pair, by the rule duplicates={rule}"
     note += "." if rows.count is None else "; counts are added up."
     return result.replace(notes=(*rows.notes, note))
 

@@ -115,9 +115,8 @@ def _known_ids(parts: Parts) -> tuple[Vocabulary, Vocabulary]:
     if "validation" not in parts:
         return train.user_ids, train.item_ids
     validation = parts["validation"]
-    return sorted_union(train.user_ids, validation.user_ids), sorted_union(
-        train.item_ids, validation.item_ids
-    )
+    users = sorted_union(train.user_ids, validation.user_ids)
+    return users, sorted_union(train.item_ids, validation.item_ids)
 
 
 def sorted_union(first: Vocabulary, second: Vocabulary) -> Vocabulary:

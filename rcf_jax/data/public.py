@@ -8,11 +8,11 @@ from collections.abc import Mapping
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rcf_jax.data.delimited import text_lines
 from rcf_jax.data.download import Download, cache_folder, download, find_file
 from rcf_jax.data.interactions import Interactions
 from rcf_jax.data.parts import sorted_union
 from rcf_jax.data.reading import Reader
+from rcf_jax.data.text import text_lines
 from rcf_jax.data.titles import read_titles
 from rcf_jax.errors import InputError
 
@@ -24,13 +24,13 @@ class PublicSet:
     Attributes:
         parts: The file of the training rows, and of any validation rows, test rows and negatives.
         downloads: Where the publisher has them, if that is known.
-        labelled: Whether a third column is a 0/1 label.
+        labelled: The parts whose third column is a 0/1 label.
         titles: The file of titles and its encoding.
     """
 
     parts: Mapping[str, str]
     downloads: tuple[Download, ...] = ()
-    labelled: bool = False
+    labelled: tuple[str, ...] = ()
     titles: tuple[str, str] | None = None
 
 
@@ -99,7 +99,7 @@ PUBLIC_SETS = {
             "validation": "ml100k.valid.rating",
             "test": "ml100k.test.negative",
         },
-        labelled=True,
+        labelled=("training", "validation", "test"),
     ),
     "adressa": PublicSet(
         {
@@ -107,7 +107,7 @@ PUBLIC_SETS = {
             "validation": "adressa.valid.rating",
             "test": "adressa.deca.test.negative",
         },
-        labelled=True,
+        labelled=("validation", "test"),
     ),
     "gowalla": PublicSet(
         {"training": "train.txt", "test": "test.txt"},
@@ -128,17 +128,15 @@ def holds_set(folder: pathlib.Path, name: str) -> bool:
 def public_folder(name: str, data_dir: str | os.PathLike[str] | None = None) -> pathlib.Path:
     """The folder with a set's files: under `data_dir`, else in the cache, downloaded if need be."""
     public, root = PUBLIC_SETS[name], data_dir or os.environ.get("RCF_DATA_DIR")
-    own = [pathlib.Path(root).expanduser() / name] if root else []
-    if own and not own[0].parent.is_dir():
+    own = pathlib.Path(root or "DIR").expanduser() / name
+    if root and holds_set(own, name):
+        return own
+    if root and not own.parent.is_dir():
         raise InputError(f"There is no folder {root}. Correct data_dir or RCF_DATA_DIR.")
-    cached = cache_folder() / name
-    for folder in (*own, cached):
-        if holds_set(folder, name):
-            return folder
-    by_hand = (
-        f"Put {', '.join(public.parts.values())} in {own[0] if own else f'DIR/{name}'}"
-        f"{'' if own else ' and set data_dir or RCF_DATA_DIR to DIR'}."
-    )
+    if holds_set(cached := cache_folder() / name, name):
+        return cached
+    by_hand = f"Put {', '.join(public.parts.values())} in {own}"
+    by_hand += "." if root else " and set data_dir or RCF_DATA_DIR to DIR."
     if not public.downloads:
         raise InputError(f"{name} was not found, and has no known address to download. {by_hand}")
     download(public.downloads, list(public.parts.values()), cached, by_hand)
@@ -150,13 +148,11 @@ def read_public(name: str, folder: pathlib.Path, reader: Reader) -> dict[str, In
     public = PUBLIC_SETS[name]
     paths = {part: find_file(folder, file) or folder for part, file in public.parts.items()}
     negatives = paths.pop("negatives", None)
-    if public.labelled and not reader.choices:
-        reader = dataclasses.replace(reader, choices={"label": 2})
-    # A labelled set may have labels in some of its parts only.
-    parts = {
-        part: reader.read(path, held_out=public.labelled or part != "training")
-        for part, path in paths.items()
-    }
+    parts = {}
+    for part, path in paths.items():
+        choices = reader.choices or ({"label": 2} if part in public.labelled else {})
+        own_reader = Reader(choices, duplicates=reader.duplicates)
+        parts[part] = own_reader.read(path, held_out=part != "training")
     train = parts["training"].replace(name=name)
     if negatives:
         # The published protocol ranks among all items, also the few with no training row.
@@ -182,4 +178,4 @@ def _read_negatives(path: pathlib.Path) -> Interactions:
     pairs = pa.table({"user": pc.list_element(lists, 0).take(line), "item": item})
     pairs = pairs.filter(pc.not_equal(item, pc.list_element(lists, 1).take(line)))
     note = f"Left out {len(item) - len(pairs):,} that are the user's own test item."
-    return Reader().read(pairs).replace(notes=(note,))
+    return Reader().read(pairs).replace(name="negatives", notes=(note,))

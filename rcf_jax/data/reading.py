@@ -36,26 +36,33 @@ class Reader:
         if isinstance(source, Interactions):
             return source
         if sparse.issparse(source):
-            return merged(_from_matrix(source, self.choices), self.duplicates)
+            rows = _from_matrix(source, self.choices)
+        else:
+            rows = self._from_files(source, held_out)
+        pa.default_memory_pool().release_unused()
+        if not held_out:
+            rows = _explained(rows, self.choices)
+        return merged(rows, self.duplicates)
+
+    def _from_files(self, source: Any, held_out: bool) -> Interactions:
         is_name = functools.partial(roles.is_column_name, choices=self.choices)
         tables = files.open_tables(source, dataclasses.replace(self.options, is_name=is_name))
         if tables[0].is_lists:
             self.options = dataclasses.replace(self.options, expects_lists=True)
-        choices = {
-            role: choice
-            for role, choice in self.choices.items()
-            if not held_out
-            or choice is None
-            or role in ("user", "item")
-            or roles.find_column(tables[0], choice) is not None
-        }
-        rows = _from_tables(tables, choices).replace(name=files.name_of(source))
-        pa.default_memory_pool().release_unused()
-        is_guess = not held_out and "rating" not in choices
-        if is_guess and rows.rating is not None and (rows.rating == 1).all():
-            note = "Every rating is 1, so the rows are taken as unrated."
-            rows = rows.replace(rating=None, notes=(*rows.notes, note))
-        return merged(rows, self.duplicates)
+        choices = dict(self.choices)
+        for role in choices.keys() - {"user", "item"} if held_out else ():
+            if (choice := choices[role]) and roles.find_column(tables[0], choice) is None:
+                del choices[role]
+        return _from_tables(tables, choices).replace(name=files.name_of(source))
+
+
+def _explained(rows: Interactions, choices: roles.Choices) -> Interactions:
+    """Notes what training will make of the columns. Ratings that are all 1 only mark rows."""
+    notes = [meaning for role, meaning in _MEANINGS.items() if role in rows.columns]
+    if "rating" not in choices and rows.rating is not None and (rows.rating == 1).all():
+        rows = rows.replace(rating=None)
+        notes.append("Every rating is 1, so the rows are taken as unrated.")
+    return rows.replace(notes=(*rows.notes, *notes))
 
 
 def _from_tables(tables: Sequence[Table], choices: roles.Choices) -> Interactions:
@@ -77,7 +84,6 @@ def _from_tables(tables: Sequence[Table], choices: roles.Choices) -> Interaction
     titles = fields.pop("title", None)
     notes = [note for table in tables for note in table.notes]
     notes.append(_summary(tables, assigned[0], len(fields["user"])))
-    notes += [meaning for role, meaning in _MEANINGS.items() if role in fields]
     rows = Interactions(**fields, notes=tuple(notes))
     return rows if titles is None else with_own_titles(rows, titles)
 
@@ -130,11 +136,11 @@ def _from_matrix(matrix: Any, choices: roles.Choices) -> Interactions:
     entries.eliminate_zeros()
     if entries.ndim != 2 or entries.nnz == 0:
         raise InputError("The matrix has no users × items entries. Pass one with non-zero values.")
-    values = entries.data.astype(np.float64)
-    if not choices.keys() & set(VALUE_ROLES):
-        role = "count" if values.max() > roles.MOST_STARS else "rating"
-        choices = {role: None if (values == 1).all() else "value"}
-    columns = pa.table({"row": entries.row, "column": entries.col, "value": values})
+    columns = pa.table({"row": entries.row, "column": entries.col})
+    if choices or (entries.data != 1).any():
+        are_counts = entries.data.max() > roles.MOST_STARS and not (entries.data % 1).any()
+        name = "count" if are_counts else "rating"
+        columns = columns.append_column(name, pa.array(entries.data.astype(np.float64)))
     table = Table(
         "The matrix",
         columns.column_names,

@@ -101,7 +101,9 @@ def assign_roles(table: Table, choices: Choices) -> dict[str, int]:
     else:
         roles |= _roles_by_cells(table, roles, choices)
     if missing := [role for role in ("user", "item") if role not in roles]:
-        raise _unclear(table, f"has no column that is plainly the {' or '.join(missing)}", missing)
+        problem = f"has no column that is plainly the {' or '.join(missing)}"
+        remedy = "If the first line is data, set format=headerless." if table.has_header else ""
+        raise _unclear(table, problem, missing, remedy)
     return {role: roles[role] for role in ROLES if role in roles}
 
 
@@ -133,7 +135,8 @@ def _roles_by_cells(table: Table, taken: Mapping[str, int], choices: Choices) ->
     numbers = {at: _sampled_numbers(cells) for at, cells in free.items()}
     times = [at for at in free if _are_times(free[at], numbers[at])]
     ratings = [at for at in free if at not in times and 2 * len(numbers[at]) >= len(free[at]) > 0]
-    if ratings == [2, 3] and not times and _could_order_rows(numbers[3]):
+    has_value_third = 2 in ratings or 2 in map(taken.get, VALUE_ROLES)
+    if has_value_third and ratings[-1:] == [3] and not times and _could_order_rows(numbers[3]):
         times = [ratings.pop()]
     if not ratings and 2 in free and 2 not in times and free[2]:
         ratings = [2]  # text where ratings belong is reported, never passed over
@@ -151,7 +154,9 @@ def _sampled_numbers(cells: Sequence[str]) -> list[float]:
 
 
 def _are_times(cells: Sequence[str], numbers: Sequence[float]) -> bool:
-    dates = sum(bool(DATE.fullmatch(cell)) for cell in cells)
+    # Spellings that cannot be parsed count too, so that they are reported and not passed over.
+    spelling = rf"{DATE.pattern}|\d{{1,3}}(\W\d{{3}}){{3,}}|\d\d?\W\w{{3}}\W\d{{4}}"
+    dates = sum(bool(re.fullmatch(spelling, cell)) for cell in cells)
     return 2 * (dates + sum(number >= EARLIEST_TIME for number in numbers)) > len(cells)
 
 
@@ -184,7 +189,7 @@ def refuse_doubtful(table: Table, role: str, position: int, values: np.ndarray) 
     is_called_rating = role == "rating" and table.has_header
     if role != "count" and high > (100 if is_called_rating else MOST_STARS):
         raise InputError(
-            f"{column} reaches {high:g}, so it may hold counts and not {role}s. {table.listing()} "
-            f"Say which with columns=count={name} or columns={role}={name}, or ignore it by "
-            f"columns={role}=."
+            f"{column} reaches {high:g}, so it may not hold {role}s. {table.listing()} Say what "
+            f"it holds with columns=count={name}, columns=time={name} or columns={role}={name}, "
+            f"or ignore it by columns={role}=."
         )
