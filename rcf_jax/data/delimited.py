@@ -83,7 +83,7 @@ class _StrayQuoteError(Exception):
     """A quotation mark that does not enclose a cell. Its argument is the row's line."""
 
 
-def _fitness(head: list[str], delimiter: str, options: ReadOptions) -> tuple[bool, bool, int]:
+def _fitness(head: list[str], delimiter: str, options: ReadOptions) -> tuple[int, ...]:
     """Ranks delimiters. Spaces occur inside cells too, so they are the last resort."""
     rows = [cells for _, cells in _split(head, delimiter)]
     divided = sum(len(cells) > 1 for cells in rows)
@@ -91,7 +91,8 @@ def _fitness(head: list[str], delimiter: str, options: ReadOptions) -> tuple[boo
     finds_header = divides_most and any(
         _name_count(cells, options) > 1 for cells in rows[:_TITLE_ROWS]
     )
-    return finds_header, divides_most and delimiter != " ", divided
+    finds_values = delimiter in ("::", "\t") or any(map(_is_value, rows[-1] if rows else ()))
+    return finds_header, divides_most and delimiter != " ", divided, finds_values
 
 
 def _name_count(cells: list[str], options: ReadOptions) -> int:

@@ -29,9 +29,9 @@ def open_tables(source: Any, options: ReadOptions) -> list[Table]:
         "".encode(options.encoding)
     except LookupError:
         raise InputError(f"Unknown encoding {options.encoding!r}. Try utf-8 or cp1252.") from None
-    if isinstance(source, pa.Table) or hasattr(source, "iloc"):
-        if source.shape[0] == 0 or len(source.shape) != 2:
-            raise InputError("The frame has no rows of columns. Pass one with a row for each pair.")
+    if isinstance(source, pa.Table) or hasattr(source, "itertuples"):
+        if 0 in source.shape:
+            raise InputError("The frame has no rows. Pass one with a row for each pair.")
         return [frame_table(source)]
     paths = find_files(source)
     tables = [table for path in paths if (table := _open_file(path, options))]
@@ -62,7 +62,7 @@ def name_of(source: Any) -> str:
 
 def _as_list(source: Any) -> Sequence[Any]:
     sources = source if isinstance(source, list | tuple) else [source]
-    if not all(isinstance(each, str | os.PathLike) and each != "" for each in sources):
+    if not sources or not all(isinstance(each, str | os.PathLike) and each for each in sources):
         raise InputError(
             f"Data cannot be read from this {type(source).__name__}. Pass a public set's name, a "
             "path or several, a DataFrame, an Arrow table or a SciPy sparse matrix."

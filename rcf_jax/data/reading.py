@@ -35,14 +35,14 @@ class Reader:
         """The rows of `source`. Those that are `held_out` need only have a user and an item."""
         if isinstance(source, Interactions):
             return source
+        return merged(self._unmerged(source, held_out), self.duplicates)
+
+    def _unmerged(self, source: Any, held_out: bool) -> Interactions:
         if sparse.issparse(source):
             rows = _from_matrix(source, self.choices)
         else:
             rows = self._from_files(source, held_out)
-        pa.default_memory_pool().release_unused()
-        if not held_out:
-            rows = _explained(rows, self.choices)
-        return merged(rows, self.duplicates)
+        return rows if held_out else _explained(rows, self.choices)
 
     def _from_files(self, source: Any, held_out: bool) -> Interactions:
         is_name = functools.partial(roles.is_column_name, choices=self.choices)
@@ -81,6 +81,8 @@ def _from_tables(tables: Sequence[Table], choices: roles.Choices) -> Interaction
             fields[role] = _joined(parts)
         else:
             fields[f"{role}_ids"], fields[role] = Vocabulary.encode(_joined(parts))
+    del parts
+    pa.default_memory_pool().release_unused()
     titles = fields.pop("title", None)
     notes = [note for table in tables for note in table.notes]
     notes.append(_summary(tables, assigned[0], len(fields["user"])))
@@ -91,8 +93,9 @@ def _from_tables(tables: Sequence[Table], choices: roles.Choices) -> Interaction
 def _parse(table: Table, positions: dict[str, int]) -> dict[str, Any]:
     columns = dict(zip(positions, table.columns(list(positions.values())), strict=True))
     parsed: dict[str, Any] = {}
-    for role in positions:
-        column = columns.pop(role)  # so that its text is freed as soon as it is parsed
+    for role in reversed(positions):
+        column = columns.pop(role)
+        pa.default_memory_pool().release_unused()  # the text of the column before
         if role in VALUE_ROLES:
             parsed[role] = cells.parse_values(column, role)
         else:

@@ -77,7 +77,7 @@ def checked_choices(columns: Choices | None) -> dict[str, str | int | None]:
 
 def find_column(table: Table, choice: str | int) -> int | None:
     """The position of the column with this name, failing that of this position."""
-    for spelling in (str, plain_name):
+    for spelling in (str, plain_name) if table.has_header else ():
         names = [spelling(name) for name in table.names]
         if names.count(spelling(str(choice))) == 1:
             return names.index(spelling(str(choice)))

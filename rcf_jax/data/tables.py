@@ -104,7 +104,7 @@ def as_cells(values: Any) -> pa.ChunkedArray:
     """Python values as cells of one type, or as text where their types are mixed."""
     try:
         cells = pa.array(values, from_pandas=True)
-    except (pa.ArrowException, OverflowError, TypeError):
+    except (pa.ArrowException, OverflowError, TypeError, UnicodeError):
         values = values.to_numpy(object, na_value=None) if hasattr(values, "iloc") else values
         cells = pa.array([_as_text(value) for value in values], pa.string())
     return cells if isinstance(cells, pa.ChunkedArray) else pa.chunked_array([cells])
@@ -113,4 +113,5 @@ def as_cells(values: Any) -> pa.ChunkedArray:
 def _as_text(value: Any) -> str | None:
     if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
         value = int(value)
-    return None if value is None else str(value)
+    # JSON can spell half of a surrogate pair, which UTF-8 cannot.
+    return None if value is None else str(value).encode(errors="backslashreplace").decode()
