@@ -142,7 +142,7 @@ def test_adjacency_lists(write):
 
 def test_a_table_that_lacks_cells_is_not_taken_for_lists(write):
     lines = [f"{user} 5 3 1600000000" for user in range(20)] + ["20 5 3", "21 5"]
-    with pytest.raises(InputError, match="line 22, column 2 is empty"):
+    with pytest.raises(InputError, match="line 21, column 3 is empty"):
         load(write("\n".join(lines)))
 
 
