@@ -1,1 +1,36 @@
 """Robust collaborative filtering on JAX."""
+
+from rcf_jax._version import __version__
+from rcf_jax.data.interactions import Interactions
+from rcf_jax.data.loading import load
+from rcf_jax.data.splits import Split, split
+from rcf_jax.data.synthetic import generate
+from rcf_jax.errors import DivergenceError, InputError
+from rcf_jax.evaluation.results import Result, evaluate
+from rcf_jax.fitting import fit
+from rcf_jax.methods.method import METHODS, Method, register
+from rcf_jax.serving.model import Model, restore
+from rcf_jax.settings import setting
+from rcf_jax.training.devices import cache_compilations, use_accelerator
+
+__all__ = [
+    "METHODS",
+    "DivergenceError",
+    "InputError",
+    "Interactions",
+    "Method",
+    "Model",
+    "Result",
+    "Split",
+    "__version__",
+    "cache_compilations",
+    "evaluate",
+    "fit",
+    "generate",
+    "load",
+    "register",
+    "restore",
+    "setting",
+    "split",
+    "use_accelerator",
+]

@@ -93,7 +93,7 @@ class Interactions:
     def replace(self, **changes: Any) -> Self:
         return dataclasses.replace(self, **changes)
 
-    def take(self, rows: np.ndarray) -> Self:
+    def take(self, rows: np.ndarray | slice) -> Self:
         """The rows picked by a mask or by their positions, over the same ids."""
         picked = {role: column[rows] for role, column in self.columns.items()}
         return self.replace(**picked, given=None)
@@ -111,8 +111,8 @@ class Interactions:
         moved = self.replace(
             user_ids=user_ids,
             item_ids=item_ids,
-            user=user_ids.numbers(self.user_ids)[self.user],
-            item=item_ids.numbers(self.item_ids)[self.item],
+            user=user_ids.numbers(self.user_ids.ids)[self.user],
+            item=item_ids.numbers(self.item_ids.ids)[self.item],
             titles=None,
         )
         return moved.take(np.argsort(moved.pair_keys, kind="stable"))

@@ -1,0 +1,250 @@
+"""Evaluation protocols: which rows train, which are predicted, and against what."""
+
+import dataclasses
+import functools
+import logging
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from rcf_jax.data import sampling
+from rcf_jax.data.interactions import Interactions
+from rcf_jax.errors import InputError, unknown_name
+from rcf_jax.settings import checked
+
+_log = logging.getLogger("rcf_jax")
+
+_SAMPLED_NEGATIVES = 99
+_MAX_HELD_OUT_USERS = 10_000
+_MIN_FOLD_IN_ROWS = 5
+_TARGET_SHARE = 0.2
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class HeldOut(Interactions):
+    """Rows to be predicted.
+
+    Attributes:
+        history: What is known of their users. It is a model's input, and is never ranked.
+        negatives: The items that the rows are ranked against, or None for the whole catalogue.
+    """
+
+    history: Interactions
+    negatives: Interactions | None = None
+
+    @classmethod
+    def of(
+        cls, rows: Interactions, history: Interactions, negatives: Interactions | None = None
+    ) -> "HeldOut":
+        fields = {each.name: getattr(rows, each.name) for each in dataclasses.fields(Interactions)}
+        return cls(**fields, history=history, negatives=negatives)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Split:
+    """A data set cut up by a protocol.
+
+    Attributes:
+        protocol: The protocol in words, to stand beside every figure.
+        train, validation, test: The three parts. No pair is in two of them, unless they were given.
+        train_and_validation: What a refit learns from.
+        data: The data that was split.
+    """
+
+    protocol: str
+    train: Interactions
+    validation: HeldOut
+    test: HeldOut
+    train_and_validation: Interactions
+    data: Interactions
+
+    @functools.cached_property
+    def everything(self) -> Interactions:
+        """Every row whose item is in the catalogue, held out or not."""
+        if self.data.given is None:
+            return self.data
+        parts = filter(None, (self.data.given.validation, self.data.given.test))
+        return functools.reduce(Interactions.union, parts, self.data.replace(given=None))
+
+
+class _Shares(NamedTuple):
+    validation: float
+    test: float
+
+
+def split(
+    data: Interactions,
+    protocol: str | None = None,
+    *,
+    seed: int = 0,
+    min_rating: float | None = None,
+    negatives: int | None = None,
+    validation_share: float | None = None,
+    test_share: float | None = None,
+) -> Split:
+    """Cuts `data` into training, validation and test rows.
+
+    Args:
+        data: What `load` returned.
+        protocol: One of `PROTOCOLS`. By default "given" for data that came with a test set, and
+            otherwise "leave_one_out".
+        seed: Decides every random choice.
+        min_rating: Rows rated lower are neither positives nor targets, but still count as seen.
+        negatives: Rank each user's targets against this many sampled items, not the catalogue.
+        validation_share, test_share: The shares of rows ("random", "global_time") or of users
+            ("held_out_users") to hold out. A tenth each by default.
+    """
+    if not isinstance(data, Interactions):
+        raise InputError(f"Cannot split a {type(data).__name__}. Pass it to rcf.load first.")
+    protocol = protocol or ("leave_one_out" if data.given is None else "given")
+    if protocol not in PROTOCOLS:
+        raise unknown_name("protocol", protocol, PROTOCOLS)
+    if data.given is not None and protocol != "given":
+        _log.info("%s splits the training rows alone: the given held-out rows are unused.", protocol)
+    rng = np.random.default_rng(checked("seed", seed, int, at_least=0, below=2**32))
+    if min_rating is not None:
+        data = _with_min_rating(data, checked("min_rating", min_rating, float))
+    shares = _shares(protocol, data, validation_share, test_share)
+    parts = PROTOCOLS[protocol](data, rng, shares)
+
+    negatives = checked("negatives", negatives, int | None, at_least=1)
+    fixed = parts.test.negatives if negatives is None else None
+    if negatives is None and (fixed is not None or protocol == "leave_one_out_sampled"):
+        negatives = _SAMPLED_NEGATIVES
+    ranking = "full ranking"
+    if negatives is not None:
+        ranking = f"{negatives} sampled negatives" if fixed is None else "fixed negatives"
+        validation = _with_negatives(parts.validation, negatives, rng)
+        test = _with_negatives(parts.test, negatives, rng) if fixed is None else parts.test
+        parts = dataclasses.replace(parts, validation=validation, test=test)
+    threshold = "" if min_rating is None else f", ratings of {data.min_rating:g} or more"
+    return dataclasses.replace(parts, protocol=f"{parts.protocol}{threshold}, {ranking}")
+
+
+def hold_out_some(data: Interactions, seed: int) -> HeldOut:
+    """A random tenth of the rows, never a user's only positive, with the others as history."""
+    rng = np.random.default_rng(seed)
+    kept = sampling.one_per_user(data, data.is_positive, rng, latest=False)
+    held = (rng.random(len(data)) < 0.1) & data.is_positive & ~kept
+    return HeldOut.of(data.take(held), data.take(~held))
+
+
+def _with_min_rating(data: Interactions, min_rating: float) -> Interactions:
+    if data.rating is None:
+        raise InputError(f"min_rating needs ratings, and {data.name} has none. Leave it out.")
+    data = data.replace(min_rating=min_rating)
+    if not data.is_positive.any():
+        raise InputError(f"No rating in {data.name} reaches min_rating={min_rating:g}. Lower it.")
+    return data
+
+
+def _shares(
+    protocol: str, data: Interactions, validation: float | None, test: float | None
+) -> _Shares:
+    if protocol not in ("random", "global_time", "held_out_users") and (validation or test):
+        raise InputError(f"The protocol {protocol} takes no shares. Leave them out, or use random.")
+    usual = min(0.1, _MAX_HELD_OUT_USERS / data.shape[0]) if protocol == "held_out_users" else 0.1
+    shares = _Shares(
+        checked("validation_share", usual if validation is None else validation, float, at_least=0),
+        checked("test_share", usual if test is None else test, float, above=0),
+    )
+    if sum(shares) >= 1:
+        raise InputError("validation_share and test_share leave nothing to train on. Lower them.")
+    return shares
+
+
+def _with_negatives(held: HeldOut, count: int, rng: np.random.Generator) -> HeldOut:
+    known = held.history.union(held)
+    users = np.unique(held.user[held.user < held.history.shape[0]])
+    return held.replace(negatives=sampling.unseen_items(known, users, count, rng))
+
+
+def _by_masks(name: str, data: Interactions, validation: np.ndarray, test: np.ndarray) -> Split:
+    train, known = data.take(~validation & ~test), data.take(~test)
+    to_validate = HeldOut.of(data.take(validation & data.is_positive), train)
+    to_test = HeldOut.of(data.take(test & data.is_positive), known)
+    return Split(name, train, to_validate, to_test, known, data)
+
+
+def _last_of_each(data: Interactions, among: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The latest row, or a random one, of each user who has another."""
+    has_another = np.bincount(data.user[among], minlength=data.shape[0]) > 1
+    return sampling.one_per_user(data, among, rng, latest=True) & has_another[data.user]
+
+
+def _leave_one_out(data: Interactions, rng: np.random.Generator, _: _Shares) -> Split:
+    test = _last_of_each(data, data.is_positive, rng)
+    validation = _last_of_each(data, data.is_positive & ~test, rng)
+    name = f"leave-one-out ({'random' if data.time is None else 'latest'} row)"
+    return _by_masks(name, data, validation, test)
+
+
+def _cut(values: np.ndarray, shares: _Shares) -> tuple[np.ndarray, np.ndarray]:
+    """Masks of the next highest and the highest values. Equal values stay together."""
+    kept = [max(round(len(values) * (1 - share)), 1) - 1 for share in (sum(shares), shares.test)]
+    last_train, last_validation = np.partition(values, kept)[kept]
+    test = values > last_validation
+    return (values > last_train) & ~test, test
+
+
+def _ratio(shares: _Shares) -> str:
+    return "/".join(f"{100 * share:.3g}" for share in (1 - sum(shares), *shares))
+
+
+def _random(data: Interactions, rng: np.random.Generator, shares: _Shares) -> Split:
+    return _by_masks(f"random {_ratio(shares)}", data, *_cut(rng.random(len(data)), shares))
+
+
+def _global_time(data: Interactions, _: np.random.Generator, shares: _Shares) -> Split:
+    if data.time is None:
+        raise InputError(f"global_time needs times, and {data.name} has none. Use random instead.")
+    return _by_masks(f"global time {_ratio(shares)}", data, *_cut(data.time, shares))
+
+
+def _held_out_users(data: Interactions, rng: np.random.Generator, shares: _Shares) -> Split:
+    """Strong generalisation: unseen users show 80 % of their rows, and 20 % are predicted."""
+    groups = [group[data.user] for group in _cut(rng.random(data.shape[0]), shares)]
+    train = data.take(~groups[0] & ~groups[1])
+    learned = (train.positives.sum(axis=0) > 0)[data.item]
+
+    def fold_in(group: np.ndarray) -> HeldOut:
+        rows = data.take(group & learned)
+        counts = np.diff(rows.positives.indptr)
+        wanted = np.where(counts >= _MIN_FOLD_IN_ROWS, counts * _TARGET_SHARE, 0).astype(int)
+        targets = sampling.some_per_user(rows, rows.is_positive, wanted, rng)
+        return HeldOut.of(rows.take(targets), rows.take(~targets))
+
+    validation, test = map(fold_in, groups)
+    name = f"held-out users {_ratio(shares)} with fold-in"
+    return Split(name, train, validation, test, data.take(~groups[1]), data)
+
+
+def _given(data: Interactions, rng: np.random.Generator, _: _Shares) -> Split:
+    if data.given is None or data.given.test is None:
+        raise InputError(f"{data.name} came with no test set. Give one as `test` when loading.")
+    known, name = data.replace(given=None), "given test set"
+    if data.given.validation is None:
+        held = _last_of_each(known, known.is_positive, rng)
+        train, validation = known.take(~held), known.take(held)
+        _log.info("Validation is one training row of each user.")
+    else:
+        train, validation = known, data.given.validation
+        known, name = known.union(validation), "given validation and test sets"
+
+    def targets(rows: Interactions) -> Interactions:
+        rows = rows.replace(min_rating=data.min_rating)
+        return rows.take(rows.is_positive)
+
+    test = HeldOut.of(targets(data.given.test), known, data.given.negatives)
+    return Split(name, train, HeldOut.of(targets(validation), train), test, known, data)
+
+
+PROTOCOLS: dict[str, Callable[[Interactions, np.random.Generator, _Shares], Split]] = {
+    "leave_one_out": _leave_one_out,
+    "leave_one_out_sampled": _leave_one_out,
+    "held_out_users": _held_out_users,
+    "random": _random,
+    "global_time": _global_time,
+    "given": _given,
+}

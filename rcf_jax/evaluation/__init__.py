@@ -1,0 +1,1 @@
+"""Ranking held-out rows and summarising the result."""

@@ -1,0 +1,129 @@
+"""Testing a fitted model."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from rcf_jax.data.splits import HeldOut, Split
+from rcf_jax.errors import InputError
+from rcf_jax.evaluation.ranking import RankingTask
+from rcf_jax.metrics import ranking
+from rcf_jax.serving.model import Model
+from rcf_jax.settings import checked
+
+CUTOFFS = (10, 20, 50, 100)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Result:
+    """How a model did on held-out rows.
+
+    Attributes:
+        protocol: How the figures were obtained.
+        summary: The figures, by names such as "ndcg@10".
+        standard_error: Each figure's standard error over users; None for a single user.
+        per_user: One row for each user who was evaluated.
+        counts: Users evaluated and skipped, and targets that no list could hold.
+    """
+
+    protocol: str
+    summary: dict[str, float]
+    standard_error: dict[str, float | None]
+    per_user: pd.DataFrame = dataclasses.field(repr=False)
+    counts: dict[str, int]
+
+
+def evaluate(
+    model: Model,
+    split: Split,
+    cutoffs: int | Sequence[int] = CUTOFFS,
+    *,
+    on: str = "test",
+    block_size: int | None = None,
+) -> Result:
+    """Ranks the held-out rows of `split`, from the histories and masks that it holds.
+
+    Args:
+        model: Fitted on `split.train`, or for the test on `split.train_and_validation`.
+        split: What `split` returned.
+        cutoffs: The list lengths.
+        on: "test" or "validation".
+        block_size: Users scored at once. It affects only speed and memory.
+    """
+    cutoffs = checked_cutoffs(cutoffs)
+    if on not in ("test", "validation"):
+        raise InputError(f"on={on!r} is not valid: it must be test or validation.")
+    held = getattr(split, on)
+    _refuse_mismatch(model, held, on)
+    targets = true_targets(held) if on == "test" else held
+    task = ranking_task(targets, split.protocol)
+    block_size = checked("block_size", block_size, int | None, at_least=1)
+    lists, hits = task.rank(model.scorer, max(cutoffs), block_size)
+
+    per_user, figures = {}, {}
+    for k in cutoffs:
+        for name, metric in ranking.PER_USER.items():
+            per_user[f"{name}@{k}"] = metric(hits, task.target_counts, k)
+            figures[f"{name}@{k}"] = ranking.mean_with_error(per_user[f"{name}@{k}"])
+        catalogue = held.history.shape[1]
+        figures[f"coverage@{k}"] = ranking.coverage(lists.items[:, :k], lists.used[:, :k], catalogue)
+    users = {"user": held.user_ids[task.request.users].to_pandas(), "targets": task.target_counts}
+    return Result(
+        protocol=split.protocol,
+        summary={name: value for name, (value, _) in figures.items()},
+        standard_error={name: error for name, (_, error) in figures.items()},
+        per_user=pd.DataFrame(users | per_user),
+        counts=_counts(targets, task),
+    )
+
+
+def checked_cutoffs(cutoffs: int | str | Sequence[int]) -> list[int]:
+    lengths = checked("cutoffs", cutoffs, tuple[int, ...], at_least=1, below=2**31)
+    if not lengths:
+        raise InputError("There are no cutoffs. Give at least one list length.")
+    return sorted(set(lengths))
+
+
+def true_targets(test: HeldOut) -> HeldOut:
+    """The test rows, less those labelled as false positives."""
+    return test if test.label is None else test.take(test.label)
+
+
+def ranking_task(targets: HeldOut, protocol: str) -> RankingTask:
+    task = RankingTask.of(targets)
+    if not len(task):
+        raise InputError(
+            f"No user has both a history and a held-out row under {protocol}. "
+            "Use more data or another protocol."
+        )
+    return task
+
+
+def _refuse_mismatch(model: Model, held: HeldOut, part: str) -> None:
+    known, history = model.history, held.history
+    same_users = known.user_ids.including(history.user_ids) == history.user_ids.including(known.user_ids)
+    if known.item_ids != history.item_ids or not same_users:
+        raise InputError("The model was fitted on other data than this split. Fit on split.train.")
+    # Pairs that the user's own files put on both sides are masked, so they cannot be hits.
+    leaked = np.count_nonzero(known.has_pairs(held) & ~history.has_pairs(held) & (held.user < history.shape[0]))
+    if leaked:
+        raise InputError(
+            f"The model already knows {leaked:,} of the {part} rows, so its figures would be "
+            "inflated. Fit it on split.train."
+        )
+
+
+def _counts(targets: HeldOut, task: RankingTask) -> dict[str, int]:
+    with_target = np.diff(targets.seen.indptr) > 0
+    with_history = np.flatnonzero(np.diff(targets.history.seen.indptr))
+    evaluated = targets.take(np.isin(targets.user, task.request.users))
+    return {
+        "users": len(task),
+        "users_without_target": int(np.count_nonzero(~with_target[with_history])),
+        "users_without_history": int(with_target.sum()) - len(task),
+        "targets": len(evaluated),
+        "targets_outside_catalogue": int((evaluated.item >= targets.history.shape[1]).sum()),
+        "targets_already_seen": int(targets.history.has_pairs(evaluated).sum()),
+    }

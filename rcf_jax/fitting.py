@@ -1,0 +1,212 @@
+"""From rows to a fitted model: choose on validation, then learn from everything if asked."""
+
+import dataclasses
+import functools
+import json
+import logging
+import pathlib
+import shutil
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+import jax
+
+from rcf_jax import files
+from rcf_jax.data import splits
+from rcf_jax.data.interactions import Interactions
+from rcf_jax.errors import InputError
+from rcf_jax.evaluation.ranking import RankingTask
+from rcf_jax.methods.method import Method, method_of
+from rcf_jax.metrics.ranking import ndcg
+from rcf_jax.objectives.losses import Params
+from rcf_jax.serving.model import Model
+from rcf_jax.settings import checked
+from rcf_jax.training import loop
+from rcf_jax.training.checkpoints import Checkpoints
+from rcf_jax.training.progress import progress_bar
+
+_log = logging.getLogger("rcf_jax")
+
+_VALIDATION_CUTOFF = 100
+_MAX_VALIDATION_USERS = 10_000
+_MAX_MOVES = 6
+
+
+def fit(
+    method: str | Method | type[Method],
+    data: Interactions,
+    *,
+    validation: Interactions | Literal[False] | None = None,
+    seed: int = 0,
+    refit: bool | Interactions = False,
+    progress: bool = True,
+    **settings: Any,
+) -> Model:
+    """Trains a method.
+
+    Args:
+        method: A registered name, or a `Method` of your own.
+        data: The training rows.
+        validation: The rows on which the stopping point and any open settings are chosen. By
+            default a tenth of `data` is held out for that, and the model then learns from all of
+            it. With False nothing is chosen, and training runs for exactly `epochs`.
+        seed: Decides every random choice.
+        refit: After choosing, train again on `data` plus `validation`, or on the rows given here.
+        progress: Whether to show a progress bar.
+        **settings: The method's settings.
+    """
+    trainer = Trainer(checked("seed", seed, int, at_least=0, below=2**32), progress)
+    return trainer.fit(method_of(method, settings), data, validation, refit)
+
+
+@dataclasses.dataclass(frozen=True)
+class Trainer:
+    """`fit`, able to resume from a folder that its caller keeps for this one job."""
+
+    seed: int
+    progress: bool = True
+    folder: pathlib.Path | None = None
+
+    def fit(
+        self,
+        method: Method,
+        data: Interactions,
+        validation: Interactions | Literal[False] | None,
+        refit: bool | Interactions,
+    ) -> Model:
+        if not isinstance(data, Interactions):
+            raise InputError(f"Cannot fit on a {type(data).__name__}. Pass it to rcf.load first.")
+        if not data.positives.nnz:
+            raise InputError(f"{data.name} has no rows to learn from. Use more data.")
+        data, suited = data.take(slice(None)), method.suited_to(data)
+        open_settings = {
+            field.name: field.metadata["step"]
+            for field in dataclasses.fields(method)
+            if "step" in field.metadata and getattr(method, field.name) is None
+        }
+        stops_early = any(phase.keep == "best" for phase in suited.phases(data))
+        train, held, final = _roles(data, validation, refit, self.seed)
+        task = None if held is None else RankingTask.of(held, _MAX_VALIDATION_USERS)
+        if not task or not (open_settings or stops_early):
+            trained = self._train("fit", suited, final or train)
+            return Model(suited, trained.params, final or train, self._record(trained, [], False))
+
+        suited, trained, trials = self._choose(suited, open_settings, train, task)
+        record = self._record(trained, trials, refitted=final is not None)
+        if final is not None:
+            stops = trained.stops
+            del trained  # frees the first model's memory
+            trained = self._train("refit", suited, final, stops=stops)
+        return Model(suited, trained.params, final or train, record)
+
+    def _choose(
+        self, method: Method, steps: dict[str, float], data: Interactions, task: RankingTask
+    ) -> tuple[Method, loop.Trained, list[dict[str, Any]]]:
+        """Climbs along each open setting in turn. A resumed run skips the trials it has scored."""
+        if not steps:
+            return method, self._train("fit", method, data, task), []
+        ledger = self.folder and self.folder / "trials.json"
+        trials = json.loads(ledger.read_text()) if ledger and ledger.exists() else []
+        best: dict[Method, loop.Trained] = {}
+
+        def score(candidate: Method) -> float:
+            values = {name: getattr(candidate, name) for name in steps}
+            for trial in trials:
+                if trial["settings"] == values:
+                    return trial["validation"]
+            stage = f"trial-{len(trials) + 1}"
+            trained = self._train(stage, candidate, data, task)
+            assert trained.score is not None
+            if all(trained.score > trial["validation"] for trial in trials):
+                best.clear()
+                best[candidate] = trained
+            trials.append({"settings": values, "validation": trained.score})
+            tried = ", ".join(f"{name}={value:g}" for name, value in values.items())
+            _log.info("%s with %s: validation %.4f", method.name, tried, trained.score)
+            if ledger:
+                ledger.parent.mkdir(parents=True, exist_ok=True)
+                files.write_json(ledger, trials)
+                shutil.rmtree(ledger.parent / stage, ignore_errors=True)
+            return trained.score
+
+        for name, step in steps.items():
+            method = _climb(method, name, step, score)
+        return method, best.get(method) or self._train("fit", method, data, task), trials
+
+    def _train(
+        self,
+        stage: str,
+        method: Method,
+        data: Interactions,
+        task: RankingTask | None = None,
+        stops: Sequence[int] | None = None,
+    ) -> loop.Trained:
+        with progress_bar(f"{method.name} {stage}", self.progress) as report:
+            return loop.train(
+                method.phases(data),
+                functools.partial(method.init, data),
+                data,
+                jax.random.key(self.seed),
+                validate=functools.partial(_validate, method, task) if task else None,
+                stops=stops,
+                checkpoints=Checkpoints(self.folder / stage) if self.folder else None,
+                report=report,
+            )
+
+    def _record(self, trained: loop.Trained, trials: list[Any], refitted: bool) -> dict[str, Any]:
+        return {
+            "seed": self.seed,
+            "validation_metric": f"ndcg@{_VALIDATION_CUTOFF}",
+            "validation": trained.score,
+            "stops": list(trained.stops),
+            "refitted": refitted,
+            "trials": trials,
+            "curve": [epoch._asdict() for epoch in trained.curve],
+        }
+
+
+def _roles(
+    data: Interactions,
+    validation: Interactions | Literal[False] | None,
+    refit: bool | Interactions,
+    seed: int,
+) -> tuple[Interactions, splits.HeldOut | None, Interactions | None]:
+    """The rows to train on first, to validate on, and to train on again at the end."""
+    final = refit if isinstance(refit, Interactions) else None
+    if validation is False:
+        return data, None, final
+    if validation is None:
+        held = splits.hold_out_some(data, seed)
+        return held.history, held, final or data
+    if not isinstance(validation, Interactions):
+        raise InputError("validation must be rows, False or None. Pass split.validation.")
+    if not isinstance(validation, splits.HeldOut):
+        rows = validation.renumbered(data.user_ids, data.item_ids).replace(min_rating=data.min_rating)
+        validation = splits.HeldOut.of(rows.take(rows.is_positive), data)
+    history = validation.history
+    if history.item_ids != data.item_ids or history.user_ids != data.user_ids:
+        raise InputError("validation comes from a split of other data. Use one split for both.")
+    unmasked = validation.take(~history.has_pairs(validation))
+    if data.has_pairs(unmasked).any() or (len(validation) and not len(unmasked)):
+        raise InputError("The validation rows are among the training rows. Fit on split.train.")
+    return data, validation, data.union(history).union(validation) if refit is True else final
+
+
+def _validate(method: Method, task: RankingTask, params: Params) -> float:
+    hits = task.rank(method.scorer(params), _VALIDATION_CUTOFF).hits
+    return float(ndcg(hits, task.target_counts, _VALIDATION_CUTOFF).mean())
+
+
+def _climb(method: Method, name: str, step: float, score: Callable[[Method], float]) -> Method:
+    """Multiplies a setting by `step` while that helps; if it never does, divides instead."""
+    start, best = getattr(method, name), method
+    for direction in (1, -1):
+        for move in range(1, _MAX_MOVES + 1):
+            value = float(f"{start * step ** (direction * move):.3g}")
+            candidate = method.replace(**{name: max(round(value), 1) if type(start) is int else value})
+            if score(best) >= score(candidate):
+                break
+            best = candidate
+        if best is not method:
+            break
+    return best

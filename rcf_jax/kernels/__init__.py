@@ -1,0 +1,1 @@
+"""Array routines: sparse batches, products, solves and top-k scoring."""

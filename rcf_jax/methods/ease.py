@@ -1,0 +1,59 @@
+"""EASE (Steck, WWW 2019): a linear item-item model in closed form."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from rcf_jax.data.interactions import Interactions
+from rcf_jax.errors import InputError
+from rcf_jax.kernels import products, solvers
+from rcf_jax.kernels.scoring import BlockScorer
+from rcf_jax.methods.method import Method, register
+from rcf_jax.objectives.losses import Params
+from rcf_jax.settings import setting
+from rcf_jax.training import devices
+from rcf_jax.training.phases import Phase, closed_form
+
+_MATRICES_AT_PEAK = 5
+_product = jax.jit(products.product)
+
+
+@register("ease")
+class EASE(Method):
+    """Minimises ‖X − XW‖² + λ‖W‖² subject to diag W = 0, and scores by XW.
+
+    Attributes:
+        penalty: λ.
+    """
+
+    penalty: float | None = setting(None, above=0, step=2)
+
+    def guesses(self, data: Interactions) -> dict[str, Any]:
+        return {"penalty": round(40 * (data.positives.nnz / data.shape[1]) ** 0.5, 1)}
+
+    def phases(self, data: Interactions) -> list[Phase]:
+        items = data.shape[1]
+        needed, limit = _MATRICES_AT_PEAK * 4 * items**2, devices.memory_limit()
+        if needed > limit:
+            raise InputError(
+                f"ease needs {needed / 1e9:,.0f} GB for {items:,} items, and there are "
+                f"{limit / 1e9:,.0f} GB. Use ials, itemknn or multvae, which would fit."
+            )
+
+        def solve(data: Interactions) -> Params:
+            return {"weights": _weights(solvers.gram(data.positives), self.penalty)}
+
+        return [closed_form("solve", solve)]
+
+    def scorer(self, params: Params) -> BlockScorer:
+        weights = jnp.asarray(params["weights"])
+        return BlockScorer(functools.partial(_product, table=weights), len(weights))
+
+
+@functools.partial(jax.jit, donate_argnames="gram")
+def _weights(gram: jax.Array, penalty: float) -> jax.Array:
+    on_diagonal = jnp.eye(len(gram), dtype=bool)
+    precision = solvers.inverse(gram + penalty * on_diagonal)
+    return jnp.where(on_diagonal, 0, -precision / jnp.diag(precision))

@@ -1,0 +1,89 @@
+"""Implicit alternating least squares, as tuned by Rendle, Krichene, Zhang and Koren (2022)."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy import sparse
+
+from rcf_jax.data.interactions import Interactions
+from rcf_jax.kernels.rows import Rows, block_rows, pack
+from rcf_jax.kernels.scoring import FactorScorer
+from rcf_jax.kernels.solvers import ImplicitRidge
+from rcf_jax.methods.method import Method, register
+from rcf_jax.objectives.losses import Params
+from rcf_jax.settings import setting
+from rcf_jax.training.phases import Phase, sweeps
+
+_FOLD_IN_STEPS = 100
+
+
+@register("ials")
+class IALS(Method):
+    """Minimises Σ_observed (p·q − 1)² + α Σ_all (p·q)² + λ Σ_rows (n + αN)‖row‖².
+
+    A row has n entries out of N. Any history is scored by solving for its p.
+
+    Attributes:
+        dim: The length of p and q.
+        unobserved_weight: α.
+        penalty: λ.
+        epochs: Sweeps over the users and then the items.
+        solver_steps: Conjugate-gradient steps for each row in a sweep.
+    """
+
+    dim: int = setting(128, at_least=1)
+    penalty: float | None = setting(None, above=0, step=1.5)
+    unobserved_weight: float | None = setting(None, above=0, step=2)
+    epochs: int = setting(12, at_least=1)
+    solver_steps: int = setting(2, at_least=1)
+
+    def guesses(self, data: Interactions) -> dict[str, Any]:
+        density = data.positives.nnz / np.prod(data.shape, dtype=float)
+        return {"penalty": 0.01, "unobserved_weight": float(f"{density**0.5:.2g}")}
+
+    def init(self, data: Interactions, key: jax.Array) -> Params:
+        items = 0.1 / self.dim**0.5 * jax.random.normal(key, (data.shape[1], self.dim))
+        return {"users": jnp.zeros((data.shape[0], self.dim)), "items": items}
+
+    def phases(self, data: Interactions) -> list[Phase]:
+        def prepare(data: Interactions) -> tuple[Rows, Rows]:
+            return _stacked(data.positives), _stacked(data.positives.T.tocsr())
+
+        def sweep(params: Params, blocks: tuple[Rows, Rows], _: jax.Array) -> Params:
+            users = _solve(self._against(params["items"]), blocks[0], params["users"], self.solver_steps)
+            items = _solve(self._against(users), blocks[1], params["items"], self.solver_steps)
+            return {"users": users, "items": items}
+
+        return [
+            sweeps("als", sweep, prepare=prepare, epochs=self.epochs, keep="last", validate_every=self.epochs)
+        ]
+
+    def scorer(self, params: Params) -> FactorScorer:
+        problem = self._against(params["items"])
+        return FactorScorer(functools.partial(_fold_in, problem), params["items"])
+
+    def _against(self, table: jax.Array) -> ImplicitRidge:
+        return _against(table, self.unobserved_weight, self.penalty)
+
+
+def _stacked(matrix: sparse.csr_array) -> Rows:
+    height = block_rows(matrix.shape[0], 64 if jax.default_backend() == "cpu" else 4096)
+    blocks = [block for _, block in pack(matrix, np.arange(matrix.shape[0]), height)]
+    return jax.tree.map(lambda *arrays: jnp.asarray(np.stack(arrays)), *blocks)
+
+
+_against = jax.jit(ImplicitRidge.against)
+
+
+@functools.partial(jax.jit, donate_argnames="table")
+def _solve(problem: ImplicitRidge, blocks: Rows, table: jax.Array, steps: int) -> jax.Array:
+    solved = jax.lax.map(lambda rows: problem.solve(rows, table[rows.user], steps), blocks)
+    return table.at[blocks.user].set(solved, mode="drop", wrap_negative_indices=False)
+
+
+@jax.jit
+def _fold_in(problem: ImplicitRidge, rows: Rows) -> jax.Array:
+    return problem.solve(rows, jnp.zeros((len(rows.user), len(problem.basis))), _FOLD_IN_STEPS)

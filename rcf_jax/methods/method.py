@@ -1,0 +1,72 @@
+"""What a method is, and the register of methods by name."""
+
+import abc
+from collections.abc import Callable, Sequence
+from typing import Any, Self, TypeVar
+
+import jax
+
+from rcf_jax.data.interactions import Interactions
+from rcf_jax.errors import InputError, unknown_name
+from rcf_jax.kernels.scoring import Scorer
+from rcf_jax.objectives.losses import Params
+from rcf_jax.settings import Settings
+from rcf_jax.training.phases import Phase
+
+
+class Method(Settings, abc.ABC):
+    """A method's settings, with how to train and to score under them.
+
+    Parameters are nested dicts of arrays, which is what lets them be saved without pickle.
+    """
+
+    @abc.abstractmethod
+    def phases(self, data: Interactions) -> Sequence[Phase]:
+        """The stretches of training, in order."""
+
+    @abc.abstractmethod
+    def scorer(self, params: Params) -> Scorer:
+        """How `params` score a block of histories."""
+
+    def init(self, data: Interactions, key: jax.Array) -> Params:
+        """The parameters before the first phase."""
+        return {}
+
+    def guesses(self, data: Interactions) -> dict[str, Any]:
+        """Values that suit `data`, for the settings that were left at None."""
+        return {}
+
+    def suited_to(self, data: Interactions) -> Self:
+        guesses = self.guesses(data).items()
+        return self.replace(**{name: at for name, at in guesses if getattr(self, name) is None})
+
+    @property
+    def name(self) -> str:
+        names = (name for name, kind in METHODS.items() if kind is type(self))
+        return next(names, type(self).__name__.lower())
+
+
+METHODS: dict[str, type[Method]] = {}
+
+_Kind = TypeVar("_Kind", bound=type[Method])
+
+
+def register(name: str) -> Callable[[_Kind], _Kind]:
+    """A class decorator that lets `fit`, `restore` and the binaries find a method by name."""
+
+    def add(kind: _Kind) -> _Kind:
+        if name in METHODS and METHODS[name].__module__.startswith("rcf_jax."):
+            raise InputError(f"{name!r} is a built-in method. Register yours under another name.")
+        METHODS[name] = kind
+        return kind
+
+    return add
+
+
+def method_of(method: str | Method | type[Method], settings: dict[str, Any]) -> Method:
+    """A method, given by name, class or instance, with `settings` changed."""
+    if isinstance(method, str):
+        if method not in METHODS:
+            raise unknown_name("method", method, METHODS)
+        method = METHODS[method]
+    return (method() if isinstance(method, type) else method).replace(**settings)

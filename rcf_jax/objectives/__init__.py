@@ -1,0 +1,1 @@
+"""Losses, kept per interaction so that wrappers can weigh them."""

@@ -1,0 +1,1 @@
+"""The fitted model: recommend, predict, save and restore."""

@@ -1,0 +1,231 @@
+"""A fitted model, which speaks in the user's own ids."""
+
+import dataclasses
+import functools
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from scipy import sparse
+
+from rcf_jax.data.interactions import Interactions
+from rcf_jax.data.vocabulary import UNKNOWN, Vocabulary, as_text
+from rcf_jax.errors import InputError, some_of
+from rcf_jax.files import PathLike
+from rcf_jax.kernels.rows import power_of_two
+from rcf_jax.kernels.scoring import Request, Scorer
+from rcf_jax.kernels.selection import Lists
+from rcf_jax.methods.method import Method
+from rcf_jax.methods.popular import Popular, count_users
+from rcf_jax.objectives.losses import Params
+from rcf_jax.serving import storage
+from rcf_jax.settings import checked
+
+Fallback = Literal["popular"] | None
+
+_PLACES_PER_PART = 2**20
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Model:
+    """A method with its parameters and every user's history. It never changes.
+
+    Attributes:
+        method: The method, with every setting filled in.
+        params: Nested dicts of arrays.
+        history: What each user has. It is the model's input, and is not recommended again.
+        training: The seed, the learning curve and what was chosen on validation.
+    """
+
+    method: Method
+    params: Params
+    history: Interactions
+    training: dict[str, Any]
+
+    def __repr__(self) -> str:
+        return f"Model({self.method}, {self.history})"
+
+    @functools.cached_property
+    def scorer(self) -> Scorer:
+        return self.method.scorer(self.params)
+
+    def with_history(self, rows: Interactions) -> "Model":
+        """The same parameters, knowing `rows` too. New users join; new items are left out."""
+        return dataclasses.replace(self, history=self.history.union(rows))
+
+    def save(self, folder: PathLike) -> None:
+        storage.write(folder, self.method, self.params, self.history, self.training)
+
+    def recommend(
+        self,
+        users: Any = None,
+        k: int = 10,
+        *,
+        history: Any = None,
+        allow: Any = None,
+        block: Any = None,
+        include_seen: bool = False,
+        fallback: Fallback = None,
+    ) -> pd.DataFrame:
+        """The best `k` items for each user: user, item, rank, score, and title if there are any.
+
+        Args:
+            users: One id or several. All users by default, unless there is a `history`.
+            k: The length of a list. It is shorter if fewer items are left.
+            history: Item ids: alone, of someone new; with `users`, recent items to add to each of
+                theirs. A mapping from users to items serves several people, known or new.
+            allow: Only these items may be listed.
+            block: These items may not.
+            include_seen: Whether a user's own items may be listed.
+            fallback: "popular" serves the most popular items to someone of whom nothing is known,
+                which is otherwise an error.
+        """
+        options = {"allow": allow, "block": block, "include_seen": include_seen, "fallback": fallback}
+        parts = self.recommend_in_parts(users, k, history=history, **options)
+        return pa.concat_tables(parts).to_pandas()
+
+    def recommend_in_parts(
+        self,
+        users: Any = None,
+        k: int = 10,
+        *,
+        history: Any = None,
+        allow: Any = None,
+        block: Any = None,
+        include_seen: bool = False,
+        fallback: Fallback = None,
+    ) -> Iterator[pa.Table]:
+        """The rows of `recommend` as Arrow tables of bounded size, for streaming."""
+        k = min(checked("k", k, int, at_least=1), self.history.shape[1])
+        names, numbers, recent = self._audience(users, history, checked("fallback", fallback, Fallback))
+        allowed = self._allowed(allow, block)
+
+        def part(span: slice) -> pa.Table:
+            extra = None if recent is None else recent[span]
+            seen = _rows_of(self.history.seen, numbers[span], extra)
+            liked = seen
+            if self.history.min_rating is not None:
+                liked = _rows_of(self.history.positives, numbers[span], extra)
+            request = Request(numbers[span], liked, None if include_seen else seen, None, allowed)
+            return self._table(names[span], self._top_k(request, k))
+
+        size = max(_PLACES_PER_PART // k, 1)
+        return (part(slice(start, start + size)) for start in range(0, len(numbers) or 1, size))
+
+    def predict(self, users: Any, items: Any) -> np.ndarray:
+        """The score of each (user, item) pair. A single id on one side goes with all the others."""
+        user = _known(self.history.user_ids, users, "user")
+        item = _known(self.history.item_ids, items, "item")
+        if len(user) != len(item) and 1 not in (len(user), len(item)):
+            raise InputError(f"There are {len(user):,} users and {len(item):,} items. Give pairs.")
+        keys, asked = np.unique(user.astype(np.int64) << 32 | item, return_inverse=True)
+        distinct, row = np.unique(keys >> 32, return_inverse=True)
+        pairs = _matrix(row, keys & 0xFFFFFFFF, (len(distinct), self.history.shape[1]))
+        request = Request(distinct, self.history.positives[distinct])
+        return self.scorer.score_pairs(request, pairs)[asked]
+
+    def _audience(
+        self, users: Any, history: Any, fallback: Fallback
+    ) -> tuple[pa.Array, np.ndarray, sparse.csr_array | None]:
+        """Each person's id, number and recent items."""
+        known = self.history.user_ids
+        if users is None and history is None:
+            return known.ids, np.arange(len(known)), None
+        if users is None and isinstance(history, Mapping):
+            users = list(history)
+        names: list[Any] = [None] if users is None else list(dict.fromkeys(as_text(users)))
+        numbers = np.array([UNKNOWN]) if users is None else known.numbers(names)
+        recent = None if history is None else self._recent(names, history)
+        blank = (numbers == UNKNOWN) & (True if recent is None else np.diff(recent.indptr) == 0)
+        if blank.any() and fallback is None:
+            who = some_of([name for name, unknown in zip(names, blank, strict=True) if unknown])
+            cause = "The history has no known item" if users is None else f"Unknown user {who}"
+            raise InputError(f"{cause}. Give a history of known items, or set fallback to popular.")
+        return pa.array(names, pa.large_string()), numbers, recent
+
+    def _recent(self, names: list[str], history: Any) -> sparse.csr_array:
+        if isinstance(history, Mapping):
+            by_name = dict(zip(as_text(list(history)), map(as_text, history.values()), strict=True))
+            lists = [by_name.get(name, []) for name in names]
+        else:
+            lists = [as_text(history)] * len(names)
+        item = self._item_numbers([item for items in lists for item in items], "history")
+        row = np.repeat(np.arange(len(names)), [len(items) for items in lists])
+        found = item != UNKNOWN
+        return _matrix(row[found], item[found], (len(names), self.history.shape[1]))
+
+    def _allowed(self, allow: Any, block: Any) -> np.ndarray | None:
+        if allow is None and block is None:
+            return None
+        allowed = np.full(self.history.shape[1], allow is None)
+        for name, ids, value in (("allow", allow, True), ("block", block, False)):
+            if ids is not None:
+                item = self._item_numbers(as_text(ids), f"{name} list")
+                allowed[item[item != UNKNOWN]] = value
+        return allowed
+
+    def _item_numbers(self, ids: list[str], where: str) -> np.ndarray:
+        numbers = self.history.item_ids.numbers(ids)
+        if unknown := list(dict.fromkeys(ids[i] for i in np.flatnonzero(numbers == UNKNOWN))):
+            warnings.warn(f"Unknown items in the {where} are ignored: {some_of(unknown)}.", stacklevel=5)
+        return numbers
+
+    def _top_k(self, request: Request, k: int) -> Lists:
+        # Lengths are rounded up so that a new k seldom needs a new program.
+        length = min(10 * power_of_two(k / 10), self.history.shape[1])
+        lists = self.scorer.top_k(request, length)
+        # With no positive there is nothing to personalise from, and many scores would be all zero.
+        blank = np.flatnonzero(np.diff(request.history.indptr) == 0)
+        if len(blank):
+            seen = None if request.excluded is None else request.excluded[blank]
+            others = Request(request.users[blank], request.history[blank], seen, None, request.allowed)
+            lists.scores[blank], lists.items[blank] = self._popularity.top_k(others, length)
+        return Lists(lists.scores[:, :k], lists.items[:, :k])
+
+    @functools.cached_property
+    def _popularity(self) -> Scorer:
+        return Popular().scorer(count_users(self.history))
+
+    def _table(self, names: pa.Array, lists: Lists) -> pa.Table:
+        row, place = np.nonzero(lists.used)
+        items = lists.items[row, place]
+        columns = {
+            "user": names.take(row),
+            "item": self.history.item_ids[items],
+            "rank": place + 1,
+            "score": lists.scores[row, place],
+        }
+        if self.history.titles is not None:
+            columns["title"] = self.history.titles.take(items)
+        return pa.table(columns)
+
+
+def restore(folder: PathLike) -> Model:
+    """Opens a folder written by `Model.save`."""
+    return Model(*storage.read(folder))
+
+
+def _known(vocabulary: Vocabulary, ids: Any, kind: str) -> np.ndarray:
+    ids = as_text(ids)
+    numbers = vocabulary.numbers(ids)
+    if unknown := list(dict.fromkeys(ids[i] for i in np.flatnonzero(numbers == UNKNOWN))):
+        raise InputError(f"Unknown {kind} {some_of(unknown)}. Only ids in the data can be scored.")
+    return numbers
+
+
+def _matrix(row: np.ndarray, item: np.ndarray, shape: tuple[int, int]) -> sparse.csr_array:
+    return sparse.csr_array((np.ones(len(row), np.float32), (row, item)), shape).sign()
+
+
+def _rows_of(
+    matrix: sparse.csr_array, users: np.ndarray, recent: sparse.csr_array | None
+) -> sparse.csr_array:
+    """The users' rows, empty for strangers, with the recent items added."""
+    rows = matrix[users]
+    if (users == UNKNOWN).any():
+        rows.data *= np.repeat(users != UNKNOWN, np.diff(rows.indptr))
+        rows.eliminate_zeros()
+    return rows if recent is None else rows.maximum(recent)

@@ -1,0 +1,99 @@
+"""Settings as frozen, validated dataclasses, whose values may also be given as text."""
+
+import dataclasses
+import math
+import numbers
+import operator
+import types
+import typing
+from typing import Any, Literal, Self
+
+from rcf_jax.errors import InputError, unknown_name
+
+_BOUNDS = {"at_least": operator.ge, "above": operator.gt, "below": operator.lt}
+_KINDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
+
+
+def setting(
+    default: Any,
+    *,
+    at_least: float | None = None,
+    above: float | None = None,
+    below: float | None = None,
+    step: float | None = None,
+) -> Any:
+    """Declares a setting and its bounds.
+
+    One with a `step` that is left at None is chosen on validation: the method's guess is
+    multiplied or divided by `step` for as long as that helps.
+    """
+    limits = {"at_least": at_least, "above": above, "below": below, "step": step}
+    metadata = {name: limit for name, limit in limits.items() if limit is not None}
+    return dataclasses.field(default=default, metadata=metadata)
+
+
+@typing.dataclass_transform(frozen_default=True, kw_only_default=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Settings:
+    """Every subclass is a frozen dataclass that checks its fields against their annotations."""
+
+    def __init_subclass__(cls) -> None:
+        dataclasses.dataclass(frozen=True, kw_only=True)(cls)
+
+    def __post_init__(self) -> None:
+        hints = typing.get_type_hints(type(self))
+        for field in dataclasses.fields(self):
+            value = checked(field.name, getattr(self, field.name), hints[field.name], **field.metadata)
+            object.__setattr__(self, field.name, value)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    def replace(self, **changes: Any) -> Self:
+        for name in changes.keys() - self.settings.keys():
+            raise unknown_name("setting", name, self.settings)
+        return dataclasses.replace(self, **changes)
+
+
+def checked(name: str, value: Any, hint: Any, **limits: Any) -> Any:
+    """`value` as the type `hint` and within the bounds of `setting`, or an error naming it."""
+    bounds = {kind: limit for kind, limit in limits.items() if kind in _BOUNDS}
+    try:
+        return _converted(value, hint, bounds)
+    except (ValueError, TypeError, KeyError):
+        within = " and ".join(f"{kind.replace('_', ' ')} {at:,}" for kind, at in bounds.items())
+        wanted = ", ".join(filter(None, [_described(hint), within]))
+        raise InputError(f"{name}={value!r} is not valid: it must be {wanted}.") from None
+
+
+def _converted(value: Any, hint: Any, bounds: dict[str, float]) -> Any:
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if origin in (typing.Union, types.UnionType) and type(None) in arguments:
+        is_none = value is None or (isinstance(value, str) and value.lower() in ("none", "auto"))
+        return None if is_none else _converted(value, arguments[0], bounds)
+    if origin is Literal:
+        return arguments[arguments.index(value)]
+    if origin is tuple:
+        if isinstance(value, str):
+            value = [part for part in value.strip("()[]").split(",") if part.strip()]
+        parts = [value] if isinstance(value, numbers.Number) else value
+        return tuple(_converted(part, arguments[0], bounds) for part in parts)
+    if hint is bool:
+        return {"true": True, "1": True, "false": False, "0": False}[str(value).lower()]
+    if hint not in (int, float):
+        return value
+    number = float(value)
+    fits = math.isfinite(number) and all(_BOUNDS[kind](number, at) for kind, at in bounds.items())
+    if not fits or isinstance(value, bool) or (hint is int and not number.is_integer()):
+        raise ValueError(value)
+    return hint(number)
+
+
+def _described(hint: Any) -> str:
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if origin is Literal:
+        return f"one of {', '.join(map(str, arguments))}"
+    if origin is tuple:
+        return f"a list in which each is {_described(arguments[0])}"
+    return _described(arguments[0]) if arguments else _KINDS[hint]

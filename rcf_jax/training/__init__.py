@@ -1,0 +1,1 @@
+"""The one loop, the phases it runs, checkpoints and devices."""

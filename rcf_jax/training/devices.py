@@ -1,0 +1,55 @@
+"""Choosing a device, asking what fits on it, and keeping compiled programs."""
+
+import pathlib
+from typing import Literal
+
+import jax
+import platformdirs
+import psutil
+
+from rcf_jax.errors import InputError
+from rcf_jax.settings import checked
+
+Accelerator = Literal["auto", "cpu", "gpu", "tpu"]
+
+_EXTRAS = {"gpu": "cuda", "tpu": "tpu"}
+_CONTAINER_LIMIT = pathlib.Path("/sys/fs/cgroup/memory.max")
+
+
+def use_accelerator(accelerator: Accelerator) -> None:
+    """Makes JAX run on that kind of device, or fails. Call it before any computation."""
+    if checked("accelerator", accelerator, Accelerator) == "auto":
+        return
+    if accelerator == "cpu":
+        jax.config.update("jax_platforms", "cpu")
+    if jax.default_backend() == accelerator:
+        return
+    if accelerator == "cpu":
+        raise InputError("JAX already runs on an accelerator. Choose the CPU before computing.")
+    raise InputError(
+        f"No {accelerator.upper()} was found. On a machine that has one, install its support "
+        f"with: pip install '.[{_EXTRAS[accelerator]}]'"
+    )
+
+
+def describe_device() -> str:
+    device = jax.devices()[0]
+    return device.platform if device.platform == "cpu" else f"{device.platform} ({device.device_kind})"
+
+
+def memory_limit() -> int:
+    """The bytes that arrays can take at most: the device's, or else the machine's."""
+    limits = [psutil.virtual_memory().total]
+    if stats := jax.local_devices()[0].memory_stats():
+        limits.append(stats.get("bytes_limit", limits[0]))
+    if _CONTAINER_LIMIT.exists() and (text := _CONTAINER_LIMIT.read_text().strip()).isdigit():
+        limits.append(int(text))
+    return min(limits)
+
+
+def cache_compilations() -> None:
+    """Keeps compiled programs in the user's cache folder, unless JAX has been given another."""
+    if jax.config.jax_compilation_cache_dir is None:
+        folder = platformdirs.user_cache_path("rcf-jax") / "compiled"
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

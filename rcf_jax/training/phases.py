@@ -1,0 +1,60 @@
+"""A method is a list of phases. These are the kinds that need no gradient."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
+
+import jax
+import numpy as np
+
+from rcf_jax.data.interactions import Interactions
+from rcf_jax.objectives.losses import Params
+
+
+class State(NamedTuple):
+    """What an epoch changes: the parameters, the phase's own state, and the epochs done."""
+
+    params: Params
+    own: Any
+    epoch: int
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Phase:
+    """One stretch of training.
+
+    Attributes:
+        name: Shown in progress bars and learning curves.
+        epochs: The planned length. Schedules follow it, even if the phase stops sooner.
+        prepare: From the training rows to the `data` of the next two functions.
+        init: From (params, data) to the phase's own state, such as an optimiser's.
+        run_epoch: From (state, data, key) to the next state and the loss of each step. It may
+            overwrite the state it is given.
+        keep: What the phase ends with: the parameters that validated best, the last ones, or
+            their mean over the epochs.
+        patience: A phase that keeps the best stops after this many epochs without a better one.
+        validate_every: Epochs between validations.
+    """
+
+    name: str
+    epochs: int
+    prepare: Callable[[Interactions], Any] = lambda data: data
+    init: Callable[[Params, Any], Any] = lambda params, data: ()
+    run_epoch: Callable[[State, Any, jax.Array], tuple[State, Any]]
+    keep: Literal["best", "last", "average"] = "best"
+    patience: int | None = None
+    validate_every: int = 1
+
+
+def sweeps(name: str, sweep: Callable[[Params, Any, jax.Array], Params], **phase: Any) -> Phase:
+    """A phase whose epoch maps (params, data, key) to new parameters, as ALS and Gibbs do."""
+
+    def run_epoch(state: State, data: Any, key: jax.Array) -> tuple[State, Any]:
+        return State(sweep(state.params, data, key), (), state.epoch + 1), np.zeros(0)
+
+    return Phase(name=name, run_epoch=run_epoch, **phase)
+
+
+def closed_form(name: str, solve: Callable[[Interactions], Params]) -> Phase:
+    """A phase that computes parameters from the rows in one go."""
+    return sweeps(name, lambda params, data, _: params | solve(data), epochs=1, keep="last")
