@@ -11,6 +11,7 @@ from rcf_jax.fitting import fit
 from rcf_jax.methods.method import METHODS, Method, register
 from rcf_jax.serving.model import Model, restore
 from rcf_jax.settings import setting
+from rcf_jax.studies.running import Run, run
 from rcf_jax.training.devices import cache_compilations, use_accelerator
 
 __all__ = [
@@ -21,6 +22,7 @@ __all__ = [
     "Method",
     "Model",
     "Result",
+    "Run",
     "Split",
     "__version__",
     "cache_compilations",
@@ -30,6 +32,7 @@ __all__ = [
     "load",
     "register",
     "restore",
+    "run",
     "setting",
     "split",
     "use_accelerator",

@@ -1,6 +1,5 @@
 """From rows to a fitted model: choose on validation, then learn from everything if asked."""
 
-import dataclasses
 import functools
 import json
 import logging
@@ -20,7 +19,7 @@ from rcf_jax.methods.method import Method, method_of
 from rcf_jax.metrics.ranking import ndcg
 from rcf_jax.objectives.losses import Params
 from rcf_jax.serving.model import Model
-from rcf_jax.settings import checked
+from rcf_jax.settings import Settings, setting
 from rcf_jax.training import loop
 from rcf_jax.training.checkpoints import Checkpoints
 from rcf_jax.training.progress import progress_bar
@@ -48,22 +47,22 @@ def fit(
         method: A registered name, or a `Method` of your own.
         data: The training rows.
         validation: The rows on which the stopping point and any open settings are chosen. By
-            default a tenth of `data` is held out for that, and the model then learns from all of
-            it. With False nothing is chosen, and training runs for exactly `epochs`.
+            default they are those that came with `data`, or else a tenth of it, and the model then
+            learns from them too. With False nothing is chosen, and all `epochs` are run.
         seed: Decides every random choice.
         refit: After choosing, train again on `data` plus `validation`, or on the rows given here.
         progress: Whether to show a progress bar.
         **settings: The method's settings.
     """
-    trainer = Trainer(checked("seed", seed, int, at_least=0, below=2**32), progress)
-    return trainer.fit(method_of(method, settings), data, validation, refit)
+    return Trainer(seed=seed, progress=progress).fit(
+        method_of(method, settings), data, validation, refit
+    )
 
 
-@dataclasses.dataclass(frozen=True)
-class Trainer:
+class Trainer(Settings):
     """`fit`, able to resume from a folder that its caller keeps for this one job."""
 
-    seed: int
+    seed: int = setting(0, at_least=0, below=2**32)
     progress: bool = True
     folder: pathlib.Path | None = None
 
@@ -78,20 +77,18 @@ class Trainer:
             raise InputError(f"Cannot fit on a {type(data).__name__}. Pass it to rcf.load first.")
         if not data.positives.nnz:
             raise InputError(f"{data.name} has no rows to learn from. Use more data.")
+        if validation is None and data.given is not None:
+            validation = data.given.validation
+            refit = refit or validation is not None
         data, suited = data.take(slice(None)), method.suited_to(data)
-        open_settings = {
-            field.name: field.metadata["step"]
-            for field in dataclasses.fields(method)
-            if "step" in field.metadata and getattr(method, field.name) is None
-        }
         stops_early = any(phase.keep == "best" for phase in suited.phases(data))
         train, held, final = _roles(data, validation, refit, self.seed)
         task = None if held is None else RankingTask.of(held, _MAX_VALIDATION_USERS)
-        if not task or not (open_settings or stops_early):
+        if not task or not (method.search_steps or stops_early):
             trained = self._train("fit", suited, final or train)
             return Model(suited, trained.params, final or train, self._record(trained, [], False))
 
-        suited, trained, trials = self._choose(suited, open_settings, train, task)
+        suited, trained, trials = self._choose(suited, method.search_steps, train, task)
         record = self._record(trained, trials, refitted=final is not None)
         if final is not None:
             stops = trained.stops
@@ -181,7 +178,9 @@ def _roles(
     if not isinstance(validation, Interactions):
         raise InputError("validation must be rows, False or None. Pass split.validation.")
     if not isinstance(validation, splits.HeldOut):
-        rows = validation.renumbered(data.user_ids, data.item_ids).replace(min_rating=data.min_rating)
+        rows = validation.renumbered(data.user_ids, data.item_ids).replace(
+            min_rating=data.min_rating
+        )
         validation = splits.HeldOut.of(rows.take(rows.is_positive), data)
     history = validation.history
     if history.item_ids != data.item_ids or history.user_ids != data.user_ids:
@@ -203,7 +202,9 @@ def _climb(method: Method, name: str, step: float, score: Callable[[Method], flo
     for direction in (1, -1):
         for move in range(1, _MAX_MOVES + 1):
             value = float(f"{start * step ** (direction * move):.3g}")
-            candidate = method.replace(**{name: max(round(value), 1) if type(start) is int else value})
+            candidate = method.replace(
+                **{name: max(round(value), 1) if type(start) is int else value}
+            )
             if score(best) >= score(candidate):
                 break
             best = candidate

@@ -10,6 +10,9 @@ from typing import Any, Literal, Self
 
 from rcf_jax.errors import InputError, unknown_name
 
+# The value of a setting that is still to be derived from the data or chosen on validation.
+AUTO: Any = "auto"
+
 _BOUNDS = {"at_least": operator.ge, "above": operator.gt, "below": operator.lt}
 _KINDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
 
@@ -24,12 +27,17 @@ def setting(
 ) -> Any:
     """Declares a setting and its bounds.
 
-    One with a `step` that is left at None is chosen on validation: the method's guess is
-    multiplied or divided by `step` for as long as that helps.
+    Args:
+        default: A value, or a function that derives one from the training rows.
+        at_least, above, below: Bounds on a number, or on each number of a tuple.
+        step: Has the setting chosen on validation, unless the user gives it: the default is
+            multiplied or divided by `step` for as long as that helps.
     """
     limits = {"at_least": at_least, "above": above, "below": below, "step": step}
     metadata = {name: limit for name, limit in limits.items() if limit is not None}
-    return dataclasses.field(default=default, metadata=metadata)
+    if step is None and not callable(default):
+        return dataclasses.field(default=default, metadata=metadata)
+    return dataclasses.field(default=AUTO, metadata=metadata | {"guess": default})
 
 
 @typing.dataclass_transform(frozen_default=True, kw_only_default=True)
@@ -41,19 +49,39 @@ class Settings:
         dataclasses.dataclass(frozen=True, kw_only=True)(cls)
 
     def __post_init__(self) -> None:
-        hints = typing.get_type_hints(type(self))
+        hints, still_open = typing.get_type_hints(type(self)), self._open_fields()
         for field in dataclasses.fields(self):
-            value = checked(field.name, getattr(self, field.name), hints[field.name], **field.metadata)
-            object.__setattr__(self, field.name, value)
+            if field not in still_open:
+                value = checked(
+                    field.name, getattr(self, field.name), hints[field.name], **field.metadata
+                )
+                object.__setattr__(self, field.name, value)
 
     @property
     def settings(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
+    @property
+    def search_steps(self) -> dict[str, float]:
+        """The step of each setting that is left to validation."""
+        searched = (field for field in self._open_fields() if "step" in field.metadata)
+        return {field.name: field.metadata["step"] for field in searched}
+
     def replace(self, **changes: Any) -> Self:
         for name in changes.keys() - self.settings.keys():
             raise unknown_name("setting", name, self.settings)
         return dataclasses.replace(self, **changes)
+
+    def suited_to(self, data: Any) -> Self:
+        """These settings, with every open one at its default for `data`."""
+        guesses = {field.name: field.metadata["guess"] for field in self._open_fields()}
+        return self.replace(
+            **{name: at(data) if callable(at) else at for name, at in guesses.items()}
+        )
+
+    def _open_fields(self) -> list[dataclasses.Field[Any]]:
+        guessed = (field for field in dataclasses.fields(self) if "guess" in field.metadata)
+        return [field for field in guessed if getattr(self, field.name) == AUTO]
 
 
 def checked(name: str, value: Any, hint: Any, **limits: Any) -> Any:
@@ -70,7 +98,7 @@ def checked(name: str, value: Any, hint: Any, **limits: Any) -> Any:
 def _converted(value: Any, hint: Any, bounds: dict[str, float]) -> Any:
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     if origin in (typing.Union, types.UnionType) and type(None) in arguments:
-        is_none = value is None or (isinstance(value, str) and value.lower() in ("none", "auto"))
+        is_none = value is None or (isinstance(value, str) and value.lower() == "none")
         return None if is_none else _converted(value, arguments[0], bounds)
     if origin is Literal:
         return arguments[arguments.index(value)]

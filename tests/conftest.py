@@ -1,7 +1,22 @@
 import os
 import pathlib
+import subprocess
+import sys
 
+import hypothesis
+import jax
+import numpy as np
+import pandas as pd
 import pytest
+
+import rcf_jax as rcf
+
+ROOT = pathlib.Path(__file__).parent.parent
+
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=30
+)
+hypothesis.settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session")
@@ -9,3 +24,66 @@ def data_dir():
     if not os.environ.get("RCF_DATA_DIR"):
         pytest.skip("RCF_DATA_DIR does not name a folder of public data sets")
     return pathlib.Path(os.environ["RCF_DATA_DIR"])
+
+
+@pytest.fixture(scope="session")
+def data():
+    return rcf.generate(users=300, items=160, rows=5000)
+
+
+@pytest.fixture(scope="session")
+def split(data):
+    return rcf.split(data)
+
+
+@pytest.fixture(scope="session")
+def pairs():
+    """Loads text such as "a:x,y b:x", in which user a has items x and y."""
+
+    def frame(text):
+        users = (part.split(":") for part in text.split())
+        rows = [(user, item) for user, items in users for item in items.split(",")]
+        return pd.DataFrame(rows, columns=["user", "item"])
+
+    return lambda text, **parts: rcf.load(frame(text), **{k: frame(v) for k, v in parts.items()})
+
+
+@pytest.fixture(scope="session")
+def same_weights():
+    """Asserts that two sets of parameters are equal, which only the CPU promises bit for bit."""
+
+    def check(first, second):
+        tolerance = 0 if jax.default_backend() == "cpu" else 1e-2
+        jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, 0, tolerance), first, second)
+
+    return check
+
+
+@pytest.fixture(scope="session")
+def start(tmp_path_factory):
+    """Starts a binary on the CPU, with a compilation cache that belongs to the tests."""
+    cache = tmp_path_factory.mktemp("compiled")
+    settings = {"PYTHONPATH": ROOT, "JAX_COMPILATION_CACHE_DIR": cache, "JAX_PLATFORMS": "cpu"}
+    environment = os.environ | {name: str(value) for name, value in settings.items()}
+    environment["PYTHONPATH"] += os.pathsep + os.environ.get("PYTHONPATH", "")
+
+    def launch(name, *flags, **options):
+        command = [sys.executable, "-m", f"experiments.{name}", *map(str, flags)]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        return subprocess.Popen(command, env=environment, text=True, **pipes, **options)
+
+    return launch
+
+
+@pytest.fixture(scope="session")
+def binary(start):
+    """Runs a binary to its end, and checks whether it succeeded."""
+
+    def finish(name, *flags, fails=False, **options):
+        process = start(name, *flags, **options)
+        out, errors = process.communicate(timeout=300)
+        assert (process.returncode != 0) == fails, errors
+        assert "Traceback" not in errors
+        return subprocess.CompletedProcess(process.args, process.returncode, out, errors)
+
+    return finish

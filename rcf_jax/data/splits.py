@@ -101,7 +101,9 @@ def split(
     if protocol not in PROTOCOLS:
         raise unknown_name("protocol", protocol, PROTOCOLS)
     if data.given is not None and protocol != "given":
-        _log.info("%s splits the training rows alone: the given held-out rows are unused.", protocol)
+        _log.info(
+            "%s splits the training rows alone: the given held-out rows are unused.", protocol
+        )
     rng = np.random.default_rng(checked("seed", seed, int, at_least=0, below=2**32))
     if min_rating is not None:
         data = _with_min_rating(data, checked("min_rating", min_rating, float))

@@ -26,7 +26,7 @@ def as_text(ids: Any) -> list[str]:
 def _number_as_text(value: Any) -> str:
     if not isinstance(value, float | np.floating):
         return str(value)
-    if not float(value).is_integer() or abs(value) >= 2**53:
+    if not float(value).is_integer() or abs(float(value)) >= 2**53:
         raise InputError(f"The id {value} is not an exact whole number. Pass ids as text.")
     return str(int(value))
 

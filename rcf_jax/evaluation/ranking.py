@@ -46,7 +46,9 @@ class RankingTask:
         seen, targets, candidates = rows_of(history), rows_of(held), None
         if held.negatives is not None:
             candidates = (rows_of(held.negatives) + targets).sign() > seen
-        return cls(Request(users, history.positives[users], seen, targets), counts[users], candidates)
+        return cls(
+            Request(users, history.positives[users], seen, targets), counts[users], candidates
+        )
 
     def __len__(self) -> int:
         return len(self.request.users)

@@ -68,7 +68,9 @@ def evaluate(
             per_user[f"{name}@{k}"] = metric(hits, task.target_counts, k)
             figures[f"{name}@{k}"] = ranking.mean_with_error(per_user[f"{name}@{k}"])
         catalogue = held.history.shape[1]
-        figures[f"coverage@{k}"] = ranking.coverage(lists.items[:, :k], lists.used[:, :k], catalogue)
+        figures[f"coverage@{k}"] = ranking.coverage(
+            lists.items[:, :k], lists.used[:, :k], catalogue
+        )
     users = {"user": held.user_ids[task.request.users].to_pandas(), "targets": task.target_counts}
     return Result(
         protocol=split.protocol,
@@ -79,7 +81,7 @@ def evaluate(
     )
 
 
-def checked_cutoffs(cutoffs: int | str | Sequence[int]) -> list[int]:
+def checked_cutoffs(cutoffs: int | Sequence[int | str]) -> list[int]:
     lengths = checked("cutoffs", cutoffs, tuple[int, ...], at_least=1, below=2**31)
     if not lengths:
         raise InputError("There are no cutoffs. Give at least one list length.")
@@ -103,11 +105,15 @@ def ranking_task(targets: HeldOut, protocol: str) -> RankingTask:
 
 def _refuse_mismatch(model: Model, held: HeldOut, part: str) -> None:
     known, history = model.history, held.history
-    same_users = known.user_ids.including(history.user_ids) == history.user_ids.including(known.user_ids)
+    same_users = known.user_ids.including(history.user_ids) == history.user_ids.including(
+        known.user_ids
+    )
     if known.item_ids != history.item_ids or not same_users:
         raise InputError("The model was fitted on other data than this split. Fit on split.train.")
     # Pairs that the user's own files put on both sides are masked, so they cannot be hits.
-    leaked = np.count_nonzero(known.has_pairs(held) & ~history.has_pairs(held) & (held.user < history.shape[0]))
+    leaked = np.count_nonzero(
+        known.has_pairs(held) & ~history.has_pairs(held) & (held.user < history.shape[0])
+    )
     if leaked:
         raise InputError(
             f"The model already knows {leaked:,} of the {part} rows, so its figures would be "

@@ -1,6 +1,6 @@
 """Shuffled batches of users, drawn on the device."""
 
-from typing import Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -11,8 +11,7 @@ from scipy import sparse
 from rcf_jax.kernels.rows import CHUNK, Rows, bucket, chunk_counts, lay_out
 
 
-@struct.dataclass
-class UserBatches:
+class UserBatches(struct.PyTreeNode):
     """Every user who has a history, once an epoch, in batches of one shape.
 
     Users are sorted by history length and cut into strata, and a batch takes one user from each
@@ -20,12 +19,12 @@ class UserBatches:
     padding, and shuffling is a random turn of each stratum, with no sort.
     """
 
-    starts: jax.Array
-    items: jax.Array
-    values: jax.Array
-    strata: jax.Array  # [batch size, batches]
-    row: jax.Array
-    offset: jax.Array
+    starts: Any
+    items: Any
+    values: Any
+    strata: Any  # [batch size, batches]
+    row: Any
+    offset: Any
     width: int = struct.field(pytree_node=False)
 
     @classmethod
@@ -39,8 +38,9 @@ class UserBatches:
         row, offset = lay_out(chunks, bucket(int(chunks.sum()) * CHUNK))
         spare = (0, bucket(matrix.nnz) - matrix.nnz)
         items, values = np.pad(matrix.indices, spare), np.pad(matrix.data, spare)
-        arrays = jax.device_put((matrix.indptr, items, values, strata, row, offset))
-        return cls(*arrays, width=matrix.shape[1])
+        return jax.device_put(
+            cls(matrix.indptr, items, values, strata, row, offset, matrix.shape[1])
+        )
 
     def plan(self, key: jax.Array) -> jax.Array:
         """One epoch's users, [batches, batch size]."""

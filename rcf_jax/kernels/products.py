@@ -34,7 +34,9 @@ def row_sums(rows: Rows, entries: jax.Array) -> jax.Array:
 def sampled_product(rows: Rows, left: jax.Array, table: jax.Array) -> jax.Array:
     """`left @ table.T` at the entries of `rows` only, [capacity]."""
     gathered = take(table, rows.item.reshape(-1, CHUNK))
-    return (gathered * take(left, rows.row[::CHUNK])[:, None]).sum(axis=-1).ravel()
+    return jnp.einsum(
+        "cwd,cd->cw", gathered, take(left, rows.row[::CHUNK]), precision=EXACT
+    ).ravel()
 
 
 @jax.custom_vjp

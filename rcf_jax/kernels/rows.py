@@ -12,8 +12,7 @@ _MIN_CAPACITY = 2048  # so that one user's history nearly always has the same sh
 _MAX_CAPACITY = 2**20  # unless a single row is longer
 
 
-@struct.dataclass
-class Rows:
+class Rows(struct.PyTreeNode):
     """A block of rows of a users × items matrix, as a flat list of entries.
 
     Each row's entries are adjacent and padded to a multiple of `CHUNK`. Padding has valid
@@ -95,7 +94,7 @@ def pack(matrix: sparse.csr_array, users: np.ndarray, height: int) -> Iterator[t
     capacity = power_of_two(
         max(min(usual * CHUNK, _MAX_CAPACITY), chunks.max(initial=0) * CHUNK, _MIN_CAPACITY)
     )
-    items, values = np.append(matrix.indices, 0).astype(np.int32), np.append(matrix.data, 0)
+    items, values = (np.pad(each, (0, 1)) for each in (matrix.indices, matrix.data))
     start = 0
     while start < len(users):
         fitting = np.searchsorted(before, before[start] + capacity // CHUNK, "right") - 1
@@ -105,4 +104,4 @@ def pack(matrix: sparse.csr_array, users: np.ndarray, height: int) -> Iterator[t
         user = np.full(height, -1, np.int32)
         user[: span.stop - span.start] = users[span]
         value, position = values[index].astype(np.float32), np.maximum(index, 0).astype(np.int32)
-        yield span, Rows(user, row, items[index], value, position, matrix.shape[1])
+        yield span, Rows(user, row, items[index].astype(np.int32), value, position, matrix.shape[1])

@@ -189,7 +189,9 @@ class FactorScorer:
         for start, stop in itertools.pairwise([*edges, len(table)]):
             these, onward = order[start:stop], order[start:]
             largest = norms[onward].max(), bias[onward].max()
-            tiles.append(_Tile(slice(start, stop), jnp.array(table[these].T), bias[these], *largest))
+            tiles.append(
+                _Tile(slice(start, stop), jnp.array(table[these].T), bias[these], *largest)
+            )
         return order.astype(np.int32), tiles
 
 

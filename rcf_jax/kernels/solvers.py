@@ -68,8 +68,7 @@ class _Search(NamedTuple):
     error: jax.Array
 
 
-@struct.dataclass
-class ImplicitRidge:
+class ImplicitRidge(struct.PyTreeNode):
     """The least-squares problem of implicit feedback against one fixed table Q.
 
     A row x with n entries is given the p that minimises

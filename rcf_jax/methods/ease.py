@@ -1,7 +1,6 @@
 """EASE (Steck, WWW 2019): a linear item-item model in closed form."""
 
 import functools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +19,10 @@ _MATRICES_AT_PEAK = 5
 _product = jax.jit(products.product)
 
 
+def _penalty(data: Interactions) -> float:
+    return round(40 * (data.positives.nnz / data.shape[1]) ** 0.5, 1)
+
+
 @register("ease")
 class EASE(Method):
     """Minimises ‖X − XW‖² + λ‖W‖² subject to diag W = 0, and scores by XW.
@@ -28,10 +31,7 @@ class EASE(Method):
         penalty: λ.
     """
 
-    penalty: float | None = setting(None, above=0, step=2)
-
-    def guesses(self, data: Interactions) -> dict[str, Any]:
-        return {"penalty": round(40 * (data.positives.nnz / data.shape[1]) ** 0.5, 1)}
+    penalty: float = setting(_penalty, above=0, step=2)
 
     def phases(self, data: Interactions) -> list[Phase]:
         items = data.shape[1]

@@ -1,7 +1,7 @@
 """Implicit alternating least squares, as tuned by Rendle, Krichene, Zhang and Koren (2022)."""
 
 import functools
-from typing import Any
+import math
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +20,11 @@ from rcf_jax.training.phases import Phase, sweeps
 _FOLD_IN_STEPS = 100
 
 
+def _unobserved_weight(data: Interactions) -> float:
+    density = data.positives.nnz / math.prod(data.shape)
+    return float(f"{density**0.5:.2g}")
+
+
 @register("ials")
 class IALS(Method):
     """Minimises Σ_observed (p·q − 1)² + α Σ_all (p·q)² + λ Σ_rows (n + αN)‖row‖².
@@ -35,14 +40,10 @@ class IALS(Method):
     """
 
     dim: int = setting(128, at_least=1)
-    penalty: float | None = setting(None, above=0, step=1.5)
-    unobserved_weight: float | None = setting(None, above=0, step=2)
+    penalty: float = setting(0.01, above=0, step=1.5)
+    unobserved_weight: float = setting(_unobserved_weight, above=0, step=2)
     epochs: int = setting(12, at_least=1)
     solver_steps: int = setting(2, at_least=1)
-
-    def guesses(self, data: Interactions) -> dict[str, Any]:
-        density = data.positives.nnz / np.prod(data.shape, dtype=float)
-        return {"penalty": 0.01, "unobserved_weight": float(f"{density**0.5:.2g}")}
 
     def init(self, data: Interactions, key: jax.Array) -> Params:
         items = 0.1 / self.dim**0.5 * jax.random.normal(key, (data.shape[1], self.dim))
@@ -53,12 +54,21 @@ class IALS(Method):
             return _stacked(data.positives), _stacked(data.positives.T.tocsr())
 
         def sweep(params: Params, blocks: tuple[Rows, Rows], _: jax.Array) -> Params:
-            users = _solve(self._against(params["items"]), blocks[0], params["users"], self.solver_steps)
+            users = _solve(
+                self._against(params["items"]), blocks[0], params["users"], self.solver_steps
+            )
             items = _solve(self._against(users), blocks[1], params["items"], self.solver_steps)
             return {"users": users, "items": items}
 
         return [
-            sweeps("als", sweep, prepare=prepare, epochs=self.epochs, keep="last", validate_every=self.epochs)
+            sweeps(
+                "als",
+                sweep,
+                prepare=prepare,
+                epochs=self.epochs,
+                keep="last",
+                validate_every=self.epochs,
+            )
         ]
 
     def scorer(self, params: Params) -> FactorScorer:

@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable, Sequence
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 import jax
 
@@ -31,14 +31,6 @@ class Method(Settings, abc.ABC):
     def init(self, data: Interactions, key: jax.Array) -> Params:
         """The parameters before the first phase."""
         return {}
-
-    def guesses(self, data: Interactions) -> dict[str, Any]:
-        """Values that suit `data`, for the settings that were left at None."""
-        return {}
-
-    def suited_to(self, data: Interactions) -> Self:
-        guesses = self.guesses(data).items()
-        return self.replace(**{name: at for name, at in guesses if getattr(self, name) is None})
 
     @property
     def name(self) -> str:

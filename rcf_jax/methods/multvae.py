@@ -41,11 +41,8 @@ class MultDAE(Method):
     confidence: float = setting(1.0, above=0)
     learning_rate: float = setting(0.003, above=0)
     weight_decay: float = setting(0.0, at_least=0)
-    batch_size: int | None = setting(None, at_least=1)
-    epochs: int | None = setting(None, at_least=1)
-
-    def guesses(self, data: Interactions) -> dict[str, Any]:
-        return {"batch_size": 256, "epochs": 100}
+    batch_size: int = setting(256, at_least=1)
+    epochs: int = setting(100, at_least=1)
 
     def network(self, items: int) -> Autoencoder:
         return Autoencoder(items, self.hidden, self.latent, variational=False)

@@ -33,5 +33,7 @@ class Losses(NamedTuple):
 class Objective(Protocol):
     """A callable pytree. Its numbers are leaves, so a new value does not recompile the step."""
 
-    def __call__(self, params: Params, batch: Any, key: jax.Array, progress: jax.Array) -> Losses:
+    def __call__(
+        self, params: Params, batch: Any, key: jax.Array, progress: jax.Array, /
+    ) -> Losses:
         """`progress` runs from 0 to 1 over the phase's planned steps."""

@@ -36,8 +36,7 @@ LIKELIHOODS: dict[str, Likelihood] = {
 }
 
 
-@struct.dataclass
-class Reconstruction:
+class Reconstruction(struct.PyTreeNode):
     """The mean over users of −log likelihood + β·KL, where β rises linearly from 0.
 
     Attributes:
@@ -57,7 +56,7 @@ class Reconstruction:
         logits, divergence = self.network.apply({"params": params}, rows, self.dropout, key)
         ones, zeros = self.likelihood(logits, rows)
         share = (rows.user >= 0) / (rows.user >= 0).sum()
-        beta = self.beta * jnp.where(progress < self.anneal, progress / self.anneal, 1)
+        beta = self.beta * jnp.where(progress < self.anneal, jnp.divide(progress, self.anneal), 1)
         return Losses(
             loss=ones,
             label=jnp.ones_like(ones),

@@ -83,7 +83,12 @@ class Model:
             fallback: "popular" serves the most popular items to someone of whom nothing is known,
                 which is otherwise an error.
         """
-        options = {"allow": allow, "block": block, "include_seen": include_seen, "fallback": fallback}
+        options = {
+            "allow": allow,
+            "block": block,
+            "include_seen": include_seen,
+            "fallback": fallback,
+        }
         parts = self.recommend_in_parts(users, k, history=history, **options)
         return pa.concat_tables(parts).to_pandas()
 
@@ -100,7 +105,9 @@ class Model:
     ) -> Iterator[pa.Table]:
         """The rows of `recommend` as Arrow tables of bounded size, for streaming."""
         k = min(checked("k", k, int, at_least=1), self.history.shape[1])
-        names, numbers, recent = self._audience(users, history, checked("fallback", fallback, Fallback))
+        names, numbers, recent = self._audience(
+            users, history, checked("fallback", fallback, Fallback)
+        )
         allowed = self._allowed(allow, block)
 
         def part(span: slice) -> pa.Table:
@@ -170,7 +177,9 @@ class Model:
     def _item_numbers(self, ids: list[str], where: str) -> np.ndarray:
         numbers = self.history.item_ids.numbers(ids)
         if unknown := list(dict.fromkeys(ids[i] for i in np.flatnonzero(numbers == UNKNOWN))):
-            warnings.warn(f"Unknown items in the {where} are ignored: {some_of(unknown)}.", stacklevel=5)
+            warnings.warn(
+                f"Unknown items in the {where} are ignored: {some_of(unknown)}.", stacklevel=5
+            )
         return numbers
 
     def _top_k(self, request: Request, k: int) -> Lists:
@@ -181,7 +190,9 @@ class Model:
         blank = np.flatnonzero(np.diff(request.history.indptr) == 0)
         if len(blank):
             seen = None if request.excluded is None else request.excluded[blank]
-            others = Request(request.users[blank], request.history[blank], seen, None, request.allowed)
+            others = Request(
+                request.users[blank], request.history[blank], seen, None, request.allowed
+            )
             lists.scores[blank], lists.items[blank] = self._popularity.top_k(others, length)
         return Lists(lists.scores[:, :k], lists.items[:, :k])
 

@@ -30,8 +30,7 @@ class Batches(Protocol):
 Optimiser = Callable[[Any], optax.GradientTransformation]
 
 
-@struct.dataclass
-class CosineAdam:
+class CosineAdam(struct.PyTreeNode):
     """Adam whose rate falls to zero over the phase, with decoupled decay of the matrices."""
 
     learning_rate: float
@@ -45,8 +44,7 @@ class CosineAdam:
         )
 
 
-@struct.dataclass
-class Update:
+class Update(struct.PyTreeNode):
     """One optimiser lowering one objective.
 
     Attributes:
@@ -77,16 +75,25 @@ class Update:
 
 
 def descent(
-    name: str, *updates: Update, batches: Callable[[Interactions], Batches], epochs: int, **phase: Any
+    name: str,
+    *updates: Update,
+    batches: Callable[[Interactions], Batches],
+    epochs: int,
+    **phase: Any,
 ) -> Phase:
     """A phase in which `updates` take turns on every batch, each with its own optimiser state."""
 
     def run_epoch(state: State, data: Batches, key: jax.Array) -> tuple[State, jax.Array]:
-        params, own, losses = run_steps(state.params, state.own, updates, data, key, state.epoch, epochs)
+        params, own, losses = run_steps(
+            state.params, state.own, updates, data, key, state.epoch, epochs
+        )
         return State(params, own, state.epoch + 1), losses
 
     # A falling rate does much of its good late, so patience is a share of the whole plan.
-    usual = {"patience": max(epochs // 3, 5), "validate_every": max(epochs // _VALIDATIONS, 1)}
+    usual: dict[str, Any] = {
+        "patience": max(epochs // 3, 5),
+        "validate_every": max(epochs // _VALIDATIONS, 1),
+    }
     return Phase(
         name=name,
         epochs=epochs,

@@ -16,8 +16,8 @@ _EXTRAS = {"gpu": "cuda", "tpu": "tpu"}
 _CONTAINER_LIMIT = pathlib.Path("/sys/fs/cgroup/memory.max")
 
 
-def use_accelerator(accelerator: Accelerator) -> None:
-    """Makes JAX run on that kind of device, or fails. Call it before any computation."""
+def use_accelerator(accelerator: str) -> None:
+    """Makes JAX run on "cpu", "gpu" or "tpu", or fails. Call it before any computation."""
     if checked("accelerator", accelerator, Accelerator) == "auto":
         return
     if accelerator == "cpu":
@@ -34,7 +34,9 @@ def use_accelerator(accelerator: Accelerator) -> None:
 
 def describe_device() -> str:
     device = jax.devices()[0]
-    return device.platform if device.platform == "cpu" else f"{device.platform} ({device.device_kind})"
+    return (
+        device.platform if device.platform == "cpu" else f"{device.platform} ({device.device_kind})"
+    )
 
 
 def memory_limit() -> int:
@@ -49,7 +51,7 @@ def memory_limit() -> int:
 
 def cache_compilations() -> None:
     """Keeps compiled programs in the user's cache folder, unless JAX has been given another."""
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         folder = platformdirs.user_cache_path("rcf-jax") / "compiled"
         jax.config.update("jax_compilation_cache_dir", str(folder))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

@@ -91,7 +91,7 @@ def train(
         last_epoch = phase.epochs if stops is None else stops[number]
         prepared = phase.prepare(data)
         fresh = phase.init(run.params, prepared)
-        run.own = jax.tree.structure(fresh).unflatten(run.own) if run.epoch else fresh
+        run.own = jax.tree.unflatten(jax.tree.structure(fresh), run.own) if run.epoch else fresh
         del fresh
         while run.epoch < last_epoch and not _out_of_patience(phase, run):
             epoch_key = jax.random.fold_in(phase_keys[number], run.epoch)

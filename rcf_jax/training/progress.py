@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import time
 from collections.abc import Callable, Iterator
 
 from rich import console, progress
@@ -9,12 +10,12 @@ from rich import console, progress
 from rcf_jax.training.loop import Epoch
 from rcf_jax.training.phases import Phase
 
-_LOG_LINES = 5
+_LOG_SECONDS = 5
 
 
 @contextlib.contextmanager
 def progress_bar(title: str, shown: bool) -> Iterator[Callable[[Phase, Epoch], None]]:
-    """Yields the loop's `report`. Where a bar cannot be drawn, a few lines are logged instead."""
+    """Yields the loop's `report`. Where a bar cannot be drawn, a line is logged now and then."""
     screen = console.Console(stderr=True)
     drawn = shown and (screen.is_terminal or screen.is_jupyter)
     bar = progress.Progress(
@@ -27,13 +28,16 @@ def progress_bar(title: str, shown: bool) -> Iterator[Callable[[Phase, Epoch], N
         transient=True,
     )
     task, figures = bar.add_task(title, total=None, figures=""), {}
+    logged = time.monotonic()
 
     def report(phase: Phase, epoch: Epoch) -> None:
+        nonlocal logged
         measured = {"loss": epoch.loss, "validation": epoch.validation}
         figures.update({name: value for name, value in measured.items() if value is not None})
         text = "  ".join(f"{name} {value:.4f}" for name, value in figures.items())
         bar.update(task, total=phase.epochs, completed=epoch.epoch, figures=text)
-        if shown and not drawn and text and epoch.epoch % (phase.epochs // _LOG_LINES + 1) == 0:
+        if shown and not drawn and time.monotonic() - logged > _LOG_SECONDS:
+            logged = time.monotonic()
             line = f"{title}: epoch {epoch.epoch} of {phase.epochs}  {text}"
             logging.getLogger("rcf_jax").info(line)
 

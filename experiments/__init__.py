@@ -1,0 +1,1 @@
+"""The command-line binaries: flags in, one library call, results out."""

@@ -1,0 +1,68 @@
+"""What every binary shares: the device, plug-ins, logging, and errors of one line."""
+
+import importlib.util
+import logging
+import os
+import pathlib
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+
+from absl import app, flags
+from absl import logging as absl_logging
+
+import rcf_jax as rcf
+
+WORKDIR = flags.DEFINE_string("workdir", None, "The folder that holds the run.")
+PLUGINS = flags.DEFINE_multi_string("plugin", [], "A Python file that registers methods.")
+_ACCELERATOR = flags.DEFINE_string("accelerator", "auto", "auto, cpu, gpu or tpu.")
+
+
+def assignments(flag: str, texts: Sequence[str]) -> dict[str, str]:
+    """Reads `key=value` texts."""
+    for text in texts:
+        if "=" not in text:
+            raise rcf.InputError(f"--{flag} takes key=value, and got {text!r}.")
+    return {key.strip(): value.strip() for key, _, value in (text.partition("=") for text in texts)}
+
+
+def launch(main: Callable[[], None]) -> None:
+    def guarded(arguments: list[str]) -> None:
+        try:
+            if len(arguments) > 1:
+                raise rcf.InputError(f"Unexpected argument {arguments[1]!r}. Write --flag=value.")
+            _set_up()
+            main()
+            sys.stdout.flush()
+        except BrokenPipeError:  # the reader, such as `head`, has all that it wants
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        except rcf.InputError as error:
+            sys.exit(f"Error: {error}")
+        except OSError as error:
+            sys.exit(f"Error: {error}. Put that right, and repeat the command.")
+        except KeyboardInterrupt:
+            print("Interrupted. The same command carries on from here.", file=sys.stderr)
+            sys.exit(130)
+
+    app.run(guarded)
+
+
+def _set_up() -> None:
+    absl_logging.set_verbosity(absl_logging.WARNING)  # Orbax and JAX say much at INFO
+    log = logging.getLogger("rcf_jax")
+    log.addHandler(logging.StreamHandler())
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    warnings.showwarning = lambda message, *_, **__: log.warning("Warning: %s", message)
+    rcf.use_accelerator(_ACCELERATOR.value)
+    rcf.cache_compilations()
+    for path in PLUGINS.value:
+        _import_plugin(pathlib.Path(path))
+
+
+def _import_plugin(path: pathlib.Path) -> None:
+    spec = importlib.util.spec_from_file_location(f"rcf_plugin_{path.stem}", path)
+    if not path.is_file() or spec is None or spec.loader is None:
+        raise rcf.InputError(f"The plug-in {path} is not a Python file. Check its path.")
+    sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules[spec.name])

@@ -1,0 +1,49 @@
+"""The flags that say which data to read and how to split it."""
+
+from typing import Any
+
+from absl import flags
+
+import rcf_jax as rcf
+from experiments import binary
+from rcf_jax.data.splits import PROTOCOLS
+
+_DATASET = flags.DEFINE_string("dataset", "synthetic", "A public set, a file, a glob or a folder.")
+_COLUMNS = flags.DEFINE_list("columns", [], "Roles by name or position: user=uid,item=2,rating=")
+_LOAD = (
+    flags.DEFINE_string("data_dir", None, "Where public sets are. The default is RCF_DATA_DIR."),
+    flags.DEFINE_string("validation", None, "Your own validation rows."),
+    flags.DEFINE_string("test", None, "Your own test rows."),
+    flags.DEFINE_string("titles", None, "A file of item ids and titles."),
+    flags.DEFINE_string("format", None, "The files' format, where it cannot be recognised."),
+    flags.DEFINE_string("encoding", "utf-8", "The encoding of text files."),
+    flags.DEFINE_string(
+        "duplicates", "auto", "For repeated pairs: first, last, mean, max, min, error."
+    ),
+    flags.DEFINE_float("drop_below", None, "Drop the rows rated below this."),
+    flags.DEFINE_integer("min_user_rows", 1, "Drop users with fewer rows (k-core)."),
+    flags.DEFINE_integer("min_item_rows", 1, "Drop items with fewer rows (k-core)."),
+)
+_SPLIT = (
+    flags.DEFINE_string(
+        "protocol",
+        None,
+        f"{', '.join(PROTOCOLS)}. The default is the first, or the last for data with a test set.",
+    ),
+    flags.DEFINE_float("min_rating", None, "Lower-rated rows are seen, but are not positives."),
+    flags.DEFINE_integer("negatives", None, "Rank targets against this many sampled items."),
+    flags.DEFINE_float("validation_share", None, "For the ratio and held-out-user protocols."),
+    flags.DEFINE_float("test_share", None, "For the ratio and held-out-user protocols."),
+)
+
+
+def load() -> rcf.Interactions:
+    options: dict[str, Any] = {flag.name: flag.value for flag in _LOAD}
+    return rcf.load(
+        _DATASET.value, columns=binary.assignments("columns", _COLUMNS.value), **options
+    )
+
+
+def split(data: rcf.Interactions, seed: int) -> rcf.Split:
+    options: dict[str, Any] = {flag.name: flag.value for flag in _SPLIT}
+    return rcf.split(data, seed=seed, **options)

@@ -1,0 +1,48 @@
+"""Recommends from a saved model.
+
+python -m experiments.recommend --workdir=out --users=1,2 --k=10
+"""
+
+import pathlib
+import sys
+from typing import Any
+
+import pyarrow as pa
+from absl import flags
+
+import rcf_jax as rcf
+from experiments import binary
+from rcf_jax.reports import export, summary, terminal
+from rcf_jax.serving import storage
+from rcf_jax.studies.running import MODEL
+
+_OUTPUT = flags.DEFINE_string("output", None, "A .csv, .parquet or .jsonl file to write.")
+_REQUEST = (
+    flags.DEFINE_list("users", None, "User ids. All users by default."),
+    flags.DEFINE_list("history", None, "Item ids: of someone new, or to add to those of --users."),
+    flags.DEFINE_integer("k", 10, "The length of a list."),
+    flags.DEFINE_list("allow", None, "Only these items may be listed."),
+    flags.DEFINE_list("block", None, "These items may not be listed."),
+    flags.DEFINE_bool("include_seen", False, "Let a user's own items be listed."),
+    flags.DEFINE_string("fallback", None, "popular: serve unknown users the most popular items."),
+)
+flags.adopt_module_key_flags(binary)
+
+
+def main() -> None:
+    if binary.WORKDIR.value is None:
+        raise rcf.InputError("Which model? Give the folder of a run as --workdir.")
+    folder = pathlib.Path(binary.WORKDIR.value).expanduser()
+    model = rcf.restore(folder if storage.is_model(folder) else folder / MODEL)
+    request: dict[str, Any] = {flag.name: flag.value for flag in _REQUEST}
+    parts = model.recommend_in_parts(**request)
+    if _OUTPUT.value:
+        export.write(parts, _OUTPUT.value)
+    elif sys.stdout.isatty() and (request["users"] or request["history"]):
+        terminal.print_grid(summary.recommendations(pa.concat_tables(parts).to_pandas()))
+    else:
+        export.write_csv(parts, sys.stdout.buffer)
+
+
+if __name__ == "__main__":
+    binary.launch(main)

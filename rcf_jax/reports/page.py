@@ -1,0 +1,73 @@
+"""A run's self-contained HTML report."""
+
+import io
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from rcf_jax.reports import summary
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+def render(record: dict[str, Any], curve: list[dict[str, Any]], examples: pd.DataFrame) -> str:
+    import jinja2
+
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("rcf_jax.reports"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    return templates.get_template("run.html").render(
+        record=record, summary=summary, examples=examples, plot=_plot(record["training"], curve)
+    )
+
+
+def _plot(training: dict[str, Any], curve: list[dict[str, Any]]) -> str | None:
+    """The learning curve and the settings that were tried, as SVG, if there is either."""
+    metric = f"validation {training['validation_metric'].upper()}"
+    series = {
+        title: [
+            (step, point[name]) for step, point in enumerate(curve, 1) if point[name] is not None
+        ]
+        for name, title in (("loss", "training loss"), ("validation", metric))
+    }
+    series = {title: points for title, points in series.items() if len(points) > 1}
+    panels = len(series) + bool(training["trials"])
+    if not panels:
+        return None
+    from matplotlib import figure, rc_context
+
+    style: Any = {
+        "axes.spines.top": False,
+        "axes.spines.right": False,
+        "svg.fonttype": "none",
+        "svg.hashsalt": "0",
+    }
+    with rc_context(style):
+        canvas = figure.Figure(figsize=(9, 3), layout="constrained")
+        axes = canvas.subplots(1, panels, squeeze=False)[0]
+        for panel, (title, points) in zip(axes, series.items(), strict=False):
+            panel.plot(*zip(*points, strict=True), marker="." if len(points) < 40 else "")
+            panel.set(title=title, xlabel="epoch")
+            if title == metric:
+                kept = [point for point in points if point[1] == training["validation"]][-1:]
+                panel.plot(*zip(*kept, strict=True), "o", color="C1", label="kept")
+                panel.legend(frameon=False)
+        if training["trials"]:
+            _plot_trials(axes[-1], training, metric)
+        svg = io.StringIO()
+        canvas.savefig(
+            svg, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type"))
+        )
+    return svg.getvalue()[svg.getvalue().index("<svg") :]
+
+
+def _plot_trials(panel: "Axes", training: dict[str, Any], metric: str) -> None:
+    trials = sorted(training["trials"], key=lambda trial: list(trial["settings"].values()))
+    labels = [", ".join(f"{name}={at:g}" for name, at in t["settings"].items()) for t in trials]
+    scores = [trial["validation"] for trial in trials]
+    panel.scatter(scores, labels, c=["C1" if score == max(scores) else "C0" for score in scores])
+    panel.set(title="settings tried", xlabel=metric)
+    panel.grid(axis="y", alpha=0.3)

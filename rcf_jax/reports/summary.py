@@ -1,0 +1,64 @@
+"""A run's record in words and rows, for the terminal and the page alike."""
+
+from typing import Any
+
+import pandas as pd
+
+Grid = list[list[str]]  # the first row is the header
+
+_METRIC_NAMES = {
+    "hr": "HR",
+    "ndcg": "NDCG",
+    "recall": "Recall",
+    "capped_recall": "Capped recall",
+    "precision": "Precision",
+    "map": "MAP",
+    "mrr": "MRR",
+    "coverage": "Coverage",
+}
+_COUNT_NAMES = {
+    "users": "users evaluated",
+    "users_without_target": "skipped for lack of a target",
+    "users_without_history": "skipped for lack of a history",
+    "targets_outside_catalogue": "targets outside the catalogue count as misses",
+    "targets_already_seen": "targets already seen count as misses",
+}
+
+
+def heading(record: dict[str, Any]) -> str:
+    return f"{record['model']} on {record['data']['name']}"
+
+
+def protocol(record: dict[str, Any]) -> str:
+    refit = "; refitted on training and validation" if record["refit"] else ""
+    return f"Test: {record['protocol']}{refit}."
+
+
+def counts(record: dict[str, Any]) -> str:
+    found = [
+        f"{n:,} {words}" for name, words in _COUNT_NAMES.items() if (n := record["counts"][name])
+    ]
+    return f"Mean ± standard error. {'; '.join(found)}."
+
+
+def settings(record: dict[str, Any]) -> str:
+    return ", ".join(f"{name}={value}" for name, value in record["settings"].items()) or "none"
+
+
+def metrics(record: dict[str, Any]) -> Grid:
+    """A row for each metric and a column for each cut-off."""
+
+    def cell(name: str) -> str:
+        error = record["standard_error"][name]
+        return f"{record['test'][name]:.4f}" + ("" if error is None else f" ± {error:.4f}")
+
+    cutoffs = list(dict.fromkeys(name.partition("@")[2] for name in record["test"]))
+    rows = [
+        [title, *(cell(f"{name}@{k}") for k in cutoffs)] for name, title in _METRIC_NAMES.items()
+    ]
+    return [["", *(f"@{k}" for k in cutoffs)], *rows]
+
+
+def recommendations(lists: pd.DataFrame) -> Grid:
+    shown = lists.assign(score=lists["score"].map("{:.4g}".format)).astype(object).fillna("")
+    return [list(shown.columns), *shown.map(str).to_numpy().tolist()]

@@ -1,0 +1,1 @@
+"""Jobs that fit and test models, and keep their results in a folder."""

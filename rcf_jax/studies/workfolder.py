@@ -1,0 +1,80 @@
+"""A folder that belongs to one job, and to one process at a time."""
+
+import contextlib
+import hashlib
+import json
+import pathlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import filelock
+
+from rcf_jax import files
+from rcf_jax.errors import InputError
+
+FORMAT_VERSION = 1
+
+_MANIFEST = "run.json"
+
+
+def digest(job: Any) -> str:
+    return hashlib.sha256(json.dumps(job, sort_keys=True).encode()).hexdigest()[:8]
+
+
+@contextlib.contextmanager
+def claim(folder: pathlib.Path, job: dict[str, Any], outputs: Sequence[str]) -> Iterator[None]:
+    """Holds `folder` for `job`, unless that would mix or overwrite another's work.
+
+    Args:
+        folder: Created if need be.
+        job: All that decides the result, as JSON values.
+        outputs: The names that the job writes in the folder.
+    """
+    job = json.loads(json.dumps(job))
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file. Choose a folder to work in.")
+    _refuse_other_work(folder, job, outputs)
+    folder.mkdir(parents=True, exist_ok=True)
+    # The operating system holds this lock, and frees it when the process dies.
+    lock = filelock.FileLock(folder / ".lock")
+    try:
+        lock.acquire(blocking=False)
+    except filelock.Timeout:
+        raise InputError(
+            f"Another run is using {folder}. Wait for it, or choose another workdir."
+        ) from None
+    try:
+        _refuse_other_work(folder, job, outputs)
+        files.write_json(folder / _MANIFEST, {"format_version": FORMAT_VERSION, "job": job})
+        yield
+    finally:
+        lock.release()
+
+
+def _refuse_other_work(folder: pathlib.Path, job: dict[str, Any], outputs: Sequence[str]) -> None:
+    present = [name for name in (*outputs, _MANIFEST) if (folder / name).exists()]
+    if not present:
+        return
+    try:
+        manifest = json.loads((folder / _MANIFEST).read_bytes())
+        version, earlier = manifest["format_version"], manifest["job"]
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        raise InputError(
+            f"{folder} holds {present[0]}, which no run of rcf-jax wrote. Choose another workdir."
+        ) from None
+    if version > FORMAT_VERSION:
+        raise InputError(f"{folder} was written by a newer rcf-jax. Upgrade to open it.")
+    # A job that failed before it saved anything has nothing to protect.
+    if earlier != job and present != [_MANIFEST]:
+        raise InputError(
+            f"{folder} holds a run with another {_difference(earlier, job)}. "
+            "Choose another workdir, or delete this one."
+        )
+
+
+def _difference(earlier: dict[str, Any], now: dict[str, Any]) -> str:
+    name = next(name for name in earlier | now if earlier.get(name) != now.get(name))
+    before, after = earlier.get(name), now.get(name)
+    if isinstance(before, dict) and isinstance(after, dict):
+        return f"value among its {name}: {_difference(before, after)}"
+    return f"{name} ({before}, not {after})"

@@ -1,0 +1,88 @@
+"""What every registered method must do."""
+
+import concurrent.futures
+import shutil
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+
+import rcf_jax as rcf
+
+QUICK = {"epochs": 25, "latent": 16, "dim": 8, "batch_size": 32}
+
+
+def quick(name):
+    return {key: QUICK[key] for key in rcf.METHODS[name]().settings.keys() & QUICK.keys()}
+
+
+@pytest.fixture(scope="module", params=sorted(rcf.METHODS))
+def name(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def model(name, split):
+    return rcf.fit(name, split.train, validation=split.validation, **quick(name))
+
+
+def test_beats_chance_and_popularity(name, model, split):
+    found = rcf.evaluate(model, split, 10).summary
+    assert found["hr@10"] > 2 * 10 / 160
+    if name != "popular":
+        popular = rcf.evaluate(rcf.fit("popular", split.train), split, 10).summary
+        assert found["ndcg@10"] > 1.2 * popular["ndcg@10"]
+
+
+def test_lists_are_the_best_unseen_predictions(model, split):
+    lists = model.recommend(k=5)
+    assert lists["rank"].tolist() == [1, 2, 3, 4, 5] * 300
+    assert lists.merge(split.train.to_frame(), on=["user", "item"]).empty
+    np.testing.assert_allclose(
+        model.predict(lists["user"], lists["item"]), lists["score"], 1e-3, 1e-4
+    )
+    users, items = np.indices((300, 160)).reshape(2, -1) + 1
+    scores = model.predict(users, items).reshape(300, 160)
+    scores[split.train.user, split.train.item] = -np.inf
+    np.testing.assert_allclose(lists["score"], -np.sort(-scores)[:, :5].ravel(), 1e-3, 1e-4)
+
+
+def test_a_bare_history_is_personalised(name, model):
+    for first in (1, 101):  # the first items of two tastes, which have 20 each
+        items = model.recommend(history=range(first, first + 10), k=5)["item"].astype(int)
+        assert not items.between(first, first + 9).any()
+        assert name == "popular" or items.between(first, first + 19).sum() >= 3
+
+
+def test_a_saved_model_is_the_same_after_a_move(model, tmp_path):
+    model.save(tmp_path / "here")
+    restored = rcf.restore(shutil.move(tmp_path / "here", tmp_path / "there"))
+    assert (restored.method, restored.training) == (model.method, model.training)
+    pd.testing.assert_frame_equal(restored.recommend(), model.recommend())
+
+
+def test_one_seed_gives_the_same_weights(name, model, split, same_weights):
+    again = rcf.fit(name, split.train, validation=split.validation, **quick(name))
+    same_weights(again.params, model.params)
+
+
+def test_requests_do_not_recompile_and_may_overlap(model, caplog):
+    def serve(user):
+        return model.recommend(user, k=3 + user % 7, history=range(1, user))
+
+    serve(1)
+    with jax.log_compiles():
+        alone = [serve(user) for user in range(1, 40)]
+    assert "Compiling" not in caplog.text
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        pd.testing.assert_frame_equal(pd.concat(pool.map(serve, range(1, 40))), pd.concat(alone))
+
+
+def test_awkward_users_and_items(name, pairs):
+    data = pairs("all:w,x,y,z one:x two:x,y three:w,y,z", test="one:y,new two:z")
+    split = rcf.split(data)
+    model = rcf.fit(name, split.train, validation=split.validation, refit=True, **quick(name))
+    assert rcf.evaluate(model, split, 10).summary["recall@10"] == 0.75
+    lengths = model.recommend(k=10).groupby("user").size().to_dict()
+    assert lengths == {"one": 3, "two": 2, "three": 1}

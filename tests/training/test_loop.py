@@ -1,0 +1,145 @@
+import itertools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from flax import struct
+
+from rcf_jax import DivergenceError
+from rcf_jax.objectives.losses import Losses
+from rcf_jax.training.checkpoints import Checkpoints
+from rcf_jax.training.descent import CosineAdam, Update, descent
+from rcf_jax.training.loop import train
+from rcf_jax.training.phases import closed_form, sweeps
+
+KEY = jax.random.key(0)
+
+
+def counting(name="count", **phase):
+    return sweeps(name, lambda params, *_: {"n": params["n"] + 1}, **phase)
+
+
+def from_zero(_):
+    return {"n": jnp.zeros(())}
+
+
+def peak_at(best):
+    return lambda params: -abs(float(params["n"]) - best)
+
+
+@pytest.mark.parametrize(
+    ("keep", "kept", "stop"), [("best", 3, 3), ("last", 10, 10), ("average", 5.5, 10)]
+)
+def test_what_a_phase_keeps(keep, kept, stop):
+    trained = train([counting(epochs=10, keep=keep)], from_zero, None, KEY, validate=peak_at(3))
+    assert (trained.params["n"], trained.stops) == (pytest.approx(kept), (stop,))
+    assert trained.score == pytest.approx(-abs(kept - 3))
+
+
+def test_patience_stops_early_and_the_next_phase_starts_from_the_best():
+    double = sweeps("double", lambda params, *_: {"n": 2 * params["n"]}, epochs=1, keep="last")
+    phases = [counting(epochs=50, patience=4, validate_every=2), double]
+    trained = train(phases, from_zero, None, KEY, validate=peak_at(6))
+    assert (trained.params["n"], trained.stops) == (12, (6, 1))
+    validated = [(e.phase, e.epoch) for e in trained.curve if e.validation is not None]
+    assert validated == [*(("count", n) for n in (2, 4, 6, 8, 10)), ("double", 1)]
+
+
+def test_a_closed_form_adds_to_the_parameters():
+    trained = train(
+        [closed_form("sum", lambda data: {"sum": data.sum()})], from_zero, np.ones(4), KEY
+    )
+    assert trained.params == {"n": 0, "sum": 4}
+
+
+class Noise(struct.PyTreeNode):
+    def plan(self, key):
+        return 0.01 * jax.random.normal(key, (20,))
+
+    def batch(self, line):
+        return line
+
+
+class Squared(struct.PyTreeNode):
+    """Wants the parameter `name` to be slope × the parameter `other` + shift."""
+
+    name: str = struct.field(pytree_node=False)
+    other: str = struct.field(pytree_node=False)
+    slope: float
+    shift: float
+
+    def __call__(self, params, noise, key, progress):
+        error = params[self.name] - self.slope * params[self.other] - self.shift + noise
+        return Losses(error**2, jnp.zeros(()), jnp.ones(()), jnp.zeros((), int))
+
+
+class Momentum(struct.PyTreeNode):
+    rate: float
+
+    def __call__(self, progress):
+        return optax.sgd(self.rate, momentum=0.5)
+
+
+def players(_):
+    return {"a": jnp.zeros(()), "b": jnp.zeros(()), "idle": jnp.ones(())}
+
+
+def game(rate=0.05, **phase):
+    first = Update(Squared("a", "b", 0.5, 1.0), CosineAdam(0.1), trains=("a",))
+    second = Update(Squared("b", "a", -1.0, 4.0), Momentum(rate), trains=("b",))
+    return descent("game", first, second, batches=lambda _: Noise(), **{"epochs": 12} | phase)
+
+
+def test_two_optimisers_alternate_to_their_equilibrium():
+    params = train([game()], players, None, KEY).params
+    assert params == pytest.approx({"a": 2, "b": 2, "idle": 1}, abs=0.02)
+
+
+def test_an_update_moves_only_its_own_parameters():
+    assert train([game(rate=0.0)], players, None, KEY).params == pytest.approx(
+        {"a": 1, "b": 0, "idle": 1}, abs=0.02
+    )
+
+
+def near_one(params):
+    return -abs(float(params["b"]) - 1.9)
+
+
+def test_a_replay_follows_the_planned_schedule_to_the_chosen_epoch(same_weights):
+    chosen = train([game(rate=0.004)], players, None, KEY, validate=near_one)
+    assert 1 < chosen.stops[0] < 12
+    same_weights(
+        train([game(rate=0.004)], players, None, KEY, stops=chosen.stops).params, chosen.params
+    )
+
+
+@pytest.mark.parametrize("reports", [2, 5, 7, 12])
+def test_a_resumed_run_equals_an_unbroken_one(tmp_path, reports):
+    phases = [game(epochs=4, keep="average"), game(rate=0.004, patience=9)]
+    unbroken = train(phases, players, None, KEY, validate=near_one)
+    seen = itertools.count(1)
+
+    def interrupt(phase, epoch):
+        if next(seen) == reports:
+            raise KeyboardInterrupt
+
+    options = {"validate": near_one, "checkpoints": Checkpoints(tmp_path, min_seconds=0)}
+    with pytest.raises(KeyboardInterrupt):
+        train(phases, players, None, KEY, report=interrupt, **options)
+    rerun = []
+    resumed = train(phases, players, None, KEY, report=lambda _, e: rerun.append(e), **options)
+    assert resumed == unbroken
+    assert tuple(rerun) == unbroken.curve[reports - 1 :]
+    assert train(phases, players, None, KEY, **options) == unbroken
+    assert len(list(tmp_path.iterdir())) == 1
+
+
+def test_divergence_names_the_step_and_spares_the_last_checkpoint(tmp_path):
+    checkpoints = Checkpoints(tmp_path, min_seconds=0)
+    with pytest.raises(DivergenceError, match=r"at step \d+ \(epoch 2 .*learning rate"):
+        train([game(rate=3.0)], players, None, KEY, checkpoints=checkpoints)
+    saved = checkpoints.latest()
+    assert saved["epoch"] == 1
+    assert np.isfinite(saved["params"]["b"])
