@@ -13,6 +13,7 @@ from rcf_jax.errors import InputError
 
 _MIN_SECONDS = 5.0
 _MAX_OVERHEAD = 0.05
+_SPARE_BYTES = 2**20
 
 
 class Checkpoints:
@@ -37,16 +38,14 @@ class Checkpoints:
         started = time.monotonic()
         tree = arrays | {"record": np.frombuffer(json.dumps(record).encode(), np.uint8)}
         target = self._folder / str(max(self._numbers(), default=0) + 1)
+        self._remove_all_but_newest()
+        self._require_space(sum(leaf.nbytes for leaf in jax.tree.leaves(tree)) + _SPARE_BYTES)
         try:
             # Orbax writes under another name and renames, so a numbered folder is complete.
             with ocp.PyTreeCheckpointer() as checkpointer:
                 checkpointer.save(target, jax.device_get(tree))
-        except (OSError, ValueError) as error:
-            cause = str(error).partition("\n")[0].partition(" [")[0]
-            raise InputError(
-                f"Cannot write a checkpoint in {self._folder} ({cause}). "
-                "Free some disk space; the same command then resumes."
-            ) from error
+        except ValueError as error:  # how TensorStore reports a failed write
+            raise OSError(f"Cannot write a checkpoint in {self._folder}") from error
         finally:
             self._remove_all_but_newest()
         now = time.monotonic()
@@ -63,6 +62,15 @@ class Checkpoints:
             tree = checkpointer.restore(self._folder / str(max(self._numbers())))
         record = json.loads(tree.pop("record").tobytes())
         return jax.device_put(tree) | record
+
+    def _require_space(self, needed: int) -> None:
+        """A write that fails inside Orbax logs pages of tracebacks, so look first."""
+        self._folder.mkdir(parents=True, exist_ok=True)
+        if shutil.disk_usage(self._folder).free < needed:
+            raise InputError(
+                f"The disk of {self._folder} has no room for a checkpoint of {needed / 1e6:,.0f} "
+                "MB. Free some space; the same command then resumes."
+            )
 
     def _numbers(self) -> list[int]:
         return [int(path.name) for path in self._folder.glob("*") if path.name.isdigit()]

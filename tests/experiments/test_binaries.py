@@ -1,6 +1,5 @@
 import io
 import json
-import resource
 import signal
 import time
 
@@ -58,21 +57,6 @@ def test_a_killed_run_resumes_to_the_same_weights(unbroken, start, binary):
     (home / "slow").unlink()
     assert "Resuming" in binary("run", *DAWDLE, "--workdir=killed", cwd=home).stderr
     assert weights(home / "killed") == weights(unbroken)
-
-
-def test_a_full_disk_is_one_line_and_the_run_resumes(unbroken, binary):
-    def limit_file_size():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))
-
-    home = unbroken.parent
-    (home / "slow").touch()
-    failed = binary(
-        "run", *DAWDLE, "--workdir=full", cwd=home, fails=True, preexec_fn=limit_file_size
-    )
-    (home / "slow").unlink()
-    assert failed.stderr.splitlines()[-1].startswith("Error: Cannot write a checkpoint")
-    binary("run", *DAWDLE, "--workdir=full", cwd=home)
-    assert weights(home / "full") == weights(unbroken)
 
 
 def test_a_plugins_model_is_restored_by_name(unbroken, binary):

@@ -1,4 +1,5 @@
 import itertools
+import shutil
 
 import jax
 import jax.numpy as jnp
@@ -7,7 +8,7 @@ import optax
 import pytest
 from flax import struct
 
-from rcf_jax import DivergenceError
+from rcf_jax import DivergenceError, InputError
 from rcf_jax.objectives.losses import Losses
 from rcf_jax.training.checkpoints import Checkpoints
 from rcf_jax.training.descent import CosineAdam, Update, descent
@@ -134,6 +135,21 @@ def test_a_resumed_run_equals_an_unbroken_one(tmp_path, reports):
     assert tuple(rerun) == unbroken.curve[reports - 1 :]
     assert train(phases, players, None, KEY, **options) == unbroken
     assert len(list(tmp_path.iterdir())) == 1
+
+
+def test_a_full_disk_stops_the_run_and_it_resumes(tmp_path, monkeypatch):
+    def fill_the_disk(phase, epoch):
+        if epoch.epoch == 3:
+            usage = shutil.disk_usage(tmp_path)._replace(free=0)
+            monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
+
+    checkpoints = Checkpoints(tmp_path, min_seconds=0)
+    with pytest.raises(InputError, match="no room"):
+        train([game(epochs=4)], players, None, KEY, checkpoints=checkpoints, report=fill_the_disk)
+    monkeypatch.undo()
+    assert checkpoints.latest()["epoch"] == 2
+    resumed = train([game(epochs=4)], players, None, KEY, checkpoints=checkpoints)
+    assert resumed == train([game(epochs=4)], players, None, KEY)
 
 
 def test_divergence_names_the_step_and_spares_the_last_checkpoint(tmp_path):

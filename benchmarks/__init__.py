@@ -1,0 +1,1 @@
+"""Timings beside other libraries, each as a ratio measured in one run."""

@@ -1,0 +1,1 @@
+"""Scripts that run in the peers' own environments. None imports rcf_jax."""
