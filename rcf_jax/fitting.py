@@ -19,7 +19,7 @@ from rcf_jax.methods.method import Method, method_of
 from rcf_jax.metrics.ranking import ndcg
 from rcf_jax.objectives.losses import Params
 from rcf_jax.serving.model import Model
-from rcf_jax.settings import Settings, setting
+from rcf_jax.settings import Settings, rounded, setting
 from rcf_jax.training import loop
 from rcf_jax.training.checkpoints import Checkpoints
 from rcf_jax.training.progress import progress_bar
@@ -88,7 +88,7 @@ class Trainer(Settings):
             trained = self._train("fit", suited, final or train)
             return Model(suited, trained.params, final or train, self._record(trained, [], False))
 
-        suited, trained, trials = self._choose(suited, method.search_steps, train, task)
+        suited, trained, trials = self._choose(method, train, task)
         record = self._record(trained, trials, refitted=final is not None)
         if final is not None:
             stops = trained.stops
@@ -97,16 +97,16 @@ class Trainer(Settings):
         return Model(suited, trained.params, final or train, record)
 
     def _choose(
-        self, method: Method, steps: dict[str, float], data: Interactions, task: RankingTask
+        self, method: Method, data: Interactions, task: RankingTask
     ) -> tuple[Method, loop.Trained, list[dict[str, Any]]]:
         """Climbs along each open setting in turn. A resumed run skips the trials it has scored."""
-        if not steps:
-            return method, self._train("fit", method, data, task), []
+        steps = method.search_steps
         ledger = self.folder and self.folder / "trials.json"
         trials = json.loads(ledger.read_text()) if ledger and ledger.exists() else []
         best: dict[Method, loop.Trained] = {}
 
         def score(candidate: Method) -> float:
+            candidate = candidate.suited_to(data)
             values = {name: getattr(candidate, name) for name in steps}
             for trial in trials:
                 if trial["settings"] == values:
@@ -127,7 +127,9 @@ class Trainer(Settings):
             return trained.score
 
         for name, step in steps.items():
-            method = _climb(method, name, step, score)
+            start = method.replace(**{name: getattr(method.suited_to(data), name)})
+            method = _climb(start, name, step, score)
+        method = method.suited_to(data)
         return method, best.get(method) or self._train("fit", method, data, task), trials
 
     def _train(
@@ -201,7 +203,7 @@ def _climb(method: Method, name: str, step: float, score: Callable[[Method], flo
     start, best = getattr(method, name), method
     for direction in (1, -1):
         for move in range(1, _MAX_MOVES + 1):
-            value = float(f"{start * step ** (direction * move):.3g}")
+            value = rounded(start * step ** (direction * move))
             candidate = method.replace(
                 **{name: max(round(value), 1) if type(start) is int else value}
             )

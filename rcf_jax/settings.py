@@ -28,7 +28,8 @@ def setting(
     """Declares a setting and its bounds.
 
     Args:
-        default: A value, or a function that derives one from the training rows.
+        default: A value, or a function of (settings, training rows) that derives one. It may read
+            the settings that are declared before it.
         at_least, above, below: Bounds on a number, or on each number of a tuple.
         step: Has the setting chosen on validation, unless the user gives it: the default is
             multiplied or divided by `step` for as long as that helps.
@@ -74,10 +75,11 @@ class Settings:
 
     def suited_to(self, data: Any) -> Self:
         """These settings, with every open one at its default for `data`."""
-        guesses = {field.name: field.metadata["guess"] for field in self._open_fields()}
-        return self.replace(
-            **{name: at(data) if callable(at) else at for name, at in guesses.items()}
-        )
+        suited = self
+        for field in self._open_fields():
+            guess = field.metadata["guess"]
+            suited = suited.replace(**{field.name: guess(suited, data) if callable(guess) else guess})
+        return suited
 
     def _open_fields(self) -> list[dataclasses.Field[Any]]:
         guessed = (field for field in dataclasses.fields(self) if "guess" in field.metadata)
@@ -125,3 +127,8 @@ def _described(hint: Any) -> str:
     if origin is tuple:
         return f"a list in which each is {_described(arguments[0])}"
     return _described(arguments[0]) if arguments else _KINDS[hint]
+
+
+def rounded(value: float) -> float:
+    """To three significant digits, so that a derived setting can be read and typed."""
+    return float(f"{value:.3g}")

@@ -12,7 +12,7 @@ class Example(Settings):
     kind: Literal["a", "b"] = "a"
     limit: int | None = None
     tied: bool = False
-    epochs: int = setting(len, at_least=1)
+    epochs: int = setting(lambda _, data: len(data), at_least=1)
     penalty: float = setting(3.0, above=0, step=2)
 
 

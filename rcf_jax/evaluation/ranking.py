@@ -70,10 +70,17 @@ class RankingTask:
     ) -> Lists:
         scores, counts = scorer.score_pairs(self.request, candidates), np.diff(candidates.indptr)
         row = np.repeat(np.arange(len(self)), counts)
-        order = np.lexsort((targets[row, candidates.indices], -scores, row))
+        is_target = targets[row, candidates.indices] != 0
+        order = np.argsort(row << 33 | _falling(scores) << 1 | is_target)
         place = np.arange(len(row)) - candidates.indptr[row]
         lists = Lists.empty(len(self), min(k, counts.max(initial=1)))
         listed = place < k
         cells, chosen = (row[listed], place[listed]), order[listed]
         lists.scores[cells], lists.items[cells] = scores[chosen], candidates.indices[chosen]
         return lists
+
+
+def _falling(scores: np.ndarray) -> np.ndarray:
+    """32-bit whole numbers that rise as float32 scores fall. One such key sorts much faster."""
+    bits = scores.view(np.int32).astype(np.int64)
+    return 2**31 - 1 - np.where(bits < 0, -(bits & 0x7FFFFFFF), bits)

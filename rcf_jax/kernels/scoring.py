@@ -19,6 +19,7 @@ from scipy import sparse
 
 from rcf_jax.errors import DivergenceError
 from rcf_jax.kernels import products, selection
+from rcf_jax.kernels.compiling import outer_jit
 from rcf_jax.kernels.rows import Rows, block_rows, pack, power_of_two
 from rcf_jax.kernels.selection import Lists
 
@@ -198,12 +199,12 @@ class FactorScorer:
 Scorer = BlockScorer | FactorScorer
 
 
-@jax.jit
+@outer_jit
 def _affine(queries: jax.Array, table: jax.Array, bias: jax.Array) -> jax.Array:
     return jnp.matmul(queries, table, precision=products.EXACT) + bias
 
 
-@jax.jit
+@outer_jit
 def _affine_at(rows: Rows, queries: jax.Array, items: jax.Array, bias: jax.Array) -> jax.Array:
     return products.sampled_product(rows, queries, items) + bias[rows.item]
 

@@ -10,6 +10,7 @@ from jax import lax
 from scipy import sparse
 
 from rcf_jax.kernels import products
+from rcf_jax.kernels.compiling import outer_jit
 from rcf_jax.kernels.products import EXACT
 from rcf_jax.kernels.rows import Rows
 
@@ -37,7 +38,7 @@ def gram(matrix: sparse.csr_array) -> jax.Array:
     return jnp.asarray(result)
 
 
-_add_gram = jax.jit(
+_add_gram = outer_jit(
     lambda total, block: total + jnp.matmul(block.T, block, precision=EXACT), donate_argnums=0
 )
 

@@ -8,19 +8,20 @@ import jax.numpy as jnp
 from rcf_jax.data.interactions import Interactions
 from rcf_jax.errors import InputError
 from rcf_jax.kernels import products, solvers
+from rcf_jax.kernels.compiling import outer_jit
 from rcf_jax.kernels.scoring import BlockScorer
 from rcf_jax.methods.method import Method, register
 from rcf_jax.objectives.losses import Params
-from rcf_jax.settings import setting
+from rcf_jax.settings import rounded, setting
 from rcf_jax.training import devices
 from rcf_jax.training.phases import Phase, closed_form
 
 _MATRICES_AT_PEAK = 5
-_product = jax.jit(products.product)
+_product = outer_jit(products.product)
 
 
-def _penalty(data: Interactions) -> float:
-    return round(40 * (data.positives.nnz / data.shape[1]) ** 0.5, 1)
+def _penalty(_: Method, data: Interactions) -> float:
+    return rounded(40 * (data.positives.nnz / data.shape[1]) ** 0.5)
 
 
 @register("ease")
@@ -52,7 +53,7 @@ class EASE(Method):
         return BlockScorer(functools.partial(_product, table=weights), len(weights))
 
 
-@functools.partial(jax.jit, donate_argnames="gram")
+@functools.partial(outer_jit, donate_argnames="gram")
 def _weights(gram: jax.Array, penalty: float) -> jax.Array:
     on_diagonal = jnp.eye(len(gram), dtype=bool)
     precision = solvers.inverse(gram + penalty * on_diagonal)

@@ -9,20 +9,27 @@ import numpy as np
 from scipy import sparse
 
 from rcf_jax.data.interactions import Interactions
+from rcf_jax.kernels.compiling import outer_jit
 from rcf_jax.kernels.rows import Rows, block_rows, pack
 from rcf_jax.kernels.scoring import FactorScorer
 from rcf_jax.kernels.solvers import ImplicitRidge
 from rcf_jax.methods.method import Method, register
 from rcf_jax.objectives.losses import Params
-from rcf_jax.settings import setting
+from rcf_jax.settings import rounded, setting
 from rcf_jax.training.phases import Phase, sweeps
 
 _FOLD_IN_STEPS = 100
 
 
-def _unobserved_weight(data: Interactions) -> float:
+def _unobserved_weight(_: Method, data: Interactions) -> float:
     density = data.positives.nnz / math.prod(data.shape)
-    return float(f"{density**0.5:.2g}")
+    return rounded(np.clip(7 * density, 0.03, 1))
+
+
+def _penalty(ials: "IALS", data: Interactions) -> float:
+    """The ridge, about λα√(users × items), is a share of a random matrix's top singular value."""
+    noise = sum((data.positives.nnz / size) ** 0.5 for size in data.shape)
+    return rounded(0.35 * noise / (ials.unobserved_weight * math.prod(data.shape) ** 0.5))
 
 
 @register("ials")
@@ -40,8 +47,8 @@ class IALS(Method):
     """
 
     dim: int = setting(128, at_least=1)
-    penalty: float = setting(0.01, above=0, step=1.5)
     unobserved_weight: float = setting(_unobserved_weight, above=0, step=2)
+    penalty: float = setting(_penalty, above=0, step=1.4)
     epochs: int = setting(12, at_least=1)
     solver_steps: int = setting(2, at_least=1)
 
@@ -85,15 +92,15 @@ def _stacked(matrix: sparse.csr_array) -> Rows:
     return jax.tree.map(lambda *arrays: jnp.asarray(np.stack(arrays)), *blocks)
 
 
-_against = jax.jit(ImplicitRidge.against)
+_against = outer_jit(ImplicitRidge.against)
 
 
-@functools.partial(jax.jit, donate_argnames="table")
+@functools.partial(outer_jit, donate_argnames="table")
 def _solve(problem: ImplicitRidge, blocks: Rows, table: jax.Array, steps: int) -> jax.Array:
     solved = jax.lax.map(lambda rows: problem.solve(rows, table[rows.user], steps), blocks)
     return table.at[blocks.user].set(solved, mode="drop", wrap_negative_indices=False)
 
 
-@jax.jit
+@outer_jit
 def _fold_in(problem: ImplicitRidge, rows: Rows) -> jax.Array:
     return problem.solve(rows, jnp.zeros((len(rows.user), len(problem.basis))), _FOLD_IN_STEPS)

@@ -10,6 +10,7 @@ import optax
 from flax import struct
 
 from rcf_jax.data.interactions import Interactions
+from rcf_jax.kernels.compiling import outer_jit
 from rcf_jax.objectives.losses import Objective, Params
 from rcf_jax.training.phases import Phase, State
 
@@ -109,7 +110,7 @@ def _init(params: Params, updates: Sequence[Update]) -> list[optax.OptState]:
     return [update.init(params) for update in updates]
 
 
-@functools.partial(jax.jit, donate_argnames=("params", "states"))
+@functools.partial(outer_jit, donate_argnames=("params", "states"))
 def run_steps(
     params: Params,
     states: list[optax.OptState],
