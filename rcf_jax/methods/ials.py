@@ -46,7 +46,7 @@ class IALS(Method):
         solver_steps: Conjugate-gradient steps for each row in a sweep.
     """
 
-    dim: int = setting(128, at_least=1)
+    dim: int = setting(192, at_least=1)
     unobserved_weight: float = setting(_unobserved_weight, above=0, step=2)
     penalty: float = setting(_penalty, above=0, step=1.4)
     epochs: int = setting(12, at_least=1)

@@ -65,7 +65,7 @@ class MultDAE(Method):
     learning_rate: float = setting(0.003, above=0)
     batch_size: int = setting(_batch_size, at_least=1)
     epochs: int = setting(_epochs, at_least=1)
-    weight_decay: float = setting(functools.partial(_weight_decay, 30), at_least=0)
+    weight_decay: float = setting(functools.partial(_weight_decay, 35), at_least=0)
 
     def network(self, items: int) -> Autoencoder:
         return Autoencoder(items, self.hidden, self.latent, variational=False)
@@ -100,8 +100,8 @@ class MultVAE(MultDAE):
         anneal: The share of the planned steps over which β rises from zero.
     """
 
-    weight_decay: float = setting(functools.partial(_weight_decay, 8), at_least=0)
-    beta: float = setting(0.15, at_least=0)
+    weight_decay: float = setting(functools.partial(_weight_decay, 12), at_least=0)
+    beta: float = setting(0.2, at_least=0)
     anneal: float = setting(0.3, at_least=0)
 
     def network(self, items: int) -> Autoencoder:
