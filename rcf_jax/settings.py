@@ -78,7 +78,9 @@ class Settings:
         suited = self
         for field in self._open_fields():
             guess = field.metadata["guess"]
-            suited = suited.replace(**{field.name: guess(suited, data) if callable(guess) else guess})
+            suited = suited.replace(
+                **{field.name: guess(suited, data) if callable(guess) else guess}
+            )
         return suited
 
     def _open_fields(self) -> list[dataclasses.Field[Any]]:

@@ -37,6 +37,12 @@ def delimited_table(path: pathlib.Path, head: list[str], options: ReadOptions) -
 
     start = _table_start([cells for _, cells in records], options)
     first, *rest = (cells for _, cells in records[start:])
+    is_count = delimiter == "," and len(first) > 2 and first == list(map(str, range(len(first))))
+    if is_count and options.format not in ("header", "headerless"):
+        raise InputError(
+            f"{path} begins with {','.join(first)}, which may be a row or the header of unnamed "
+            "columns. Set format to headerless or to header."
+        )
     has_header = _is_header(first, rest, options)
     if has_header and all(cells == first for cells in rest):
         return None

@@ -8,12 +8,13 @@ from scipy import sparse
 
 from rcf_jax.data.interactions import Interactions
 from rcf_jax.kernels.rows import Rows
-from rcf_jax.kernels.scoring import BlockScorer, Request
-from rcf_jax.kernels.selection import Lists, merge
+from rcf_jax.kernels.scoring import BlockScorer
 from rcf_jax.methods.method import Method, register
 from rcf_jax.objectives.losses import Params
 from rcf_jax.settings import setting
 from rcf_jax.training.phases import Phase, closed_form
+
+_BLOCK_CELLS = 2**22
 
 
 class _Neighbourhood(Method):
@@ -27,12 +28,19 @@ class _Neighbourhood(Method):
     neighbours: int = setting(100, at_least=1, step=2)
     shrinkage: float = setting(0.0, at_least=0)
 
-    def similarity(self, rows: Rows, columns: sparse.csr_array, norms: np.ndarray) -> np.ndarray:
-        """Of each row to each column, given the columns' norms."""
-        left = rows.to_scipy()
-        dots = (left @ columns).toarray()
-        dots /= _norms(left)[:, None] * norms + np.float32(self.shrinkage + 1e-6)
-        return dots
+    def nearest(
+        self,
+        rows: sparse.csr_array,
+        columns: sparse.csr_array,
+        norms: np.ndarray,
+        itself: np.ndarray,
+    ) -> sparse.csr_array:
+        """Each row's similarities to its nearest columns, leaving out the column `itself`."""
+        dots = (rows @ columns).tocsc().tocsr()  # the quickest way to sort the entries
+        lengths = np.diff(dots.indptr)
+        dots.data /= _norms(rows).repeat(lengths) * norms[dots.indices] + np.float32(self.shrinkage)
+        dots.data[dots.indices == itself.repeat(lengths)] = 0
+        return _largest(dots, self.neighbours)
 
 
 @register("itemknn")
@@ -44,12 +52,10 @@ class ItemKNN(_Neighbourhood):
     def phases(self, data: Interactions) -> list[Phase]:
         def solve(data: Interactions) -> Params:
             by_item, items = data.positives.T.tocsr(), data.shape[1]
-            norms, itself = _norms(by_item), sparse.eye_array(items, format="csr")
-            similar = BlockScorer(lambda rows: self.similarity(rows, data.positives, norms), items)
-            nearest = similar.top_k(
-                Request(np.arange(items), by_item, itself), min(self.neighbours, items)
-            )
-            return _as_params(_as_matrix(nearest, items).T.tocsr())
+            norms, step = _norms(by_item), max(_BLOCK_CELLS // items, 1)
+            blocks = np.split(np.arange(items), range(step, items, step))
+            nearest = [self.nearest(by_item[at], data.positives, norms, at) for at in blocks]
+            return _as_params(sparse.vstack(nearest).T.tocsr())
 
         return [closed_form("neighbours", solve)]
 
@@ -72,11 +78,7 @@ class UserKNN(_Neighbourhood):
         by_item, norms, (users, items) = profiles.T.tocsr(), _norms(profiles), profiles.shape
 
         def scores(rows: Rows) -> np.ndarray:
-            similarity = self.similarity(rows, by_item, norms)
-            trained = np.flatnonzero((rows.user >= 0) & (rows.user < users))
-            similarity[trained, rows.user[trained]] = 0  # nobody is their own neighbour
-            nearest = merge(Lists.empty(len(rows.user), min(self.neighbours, users)), similarity, 0)
-            return (_as_matrix(nearest, users) @ profiles).toarray()
+            return (self.nearest(rows.to_scipy(), by_item, norms, rows.user) @ profiles).toarray()
 
         return BlockScorer(scores, items, working_width=users)
 
@@ -85,11 +87,19 @@ def _norms(binary: sparse.csr_array) -> np.ndarray:
     return np.sqrt(np.diff(binary.indptr), dtype=np.float32)
 
 
-def _as_matrix(nearest: Lists, width: int) -> sparse.csr_array:
-    scores, items = map(np.asarray, nearest)
-    similar = scores > 0
-    starts = np.pad(similar.sum(axis=1).cumsum(dtype=np.int32), (1, 0))
-    return sparse.csr_array((scores[similar], items[similar], starts), (len(scores), width))
+def _largest(matrix: sparse.csr_array, count: int) -> sparse.csr_array:
+    """Keeps each row's `count` largest entries, which are not negative. Of equals, the first."""
+    lengths = np.diff(matrix.indptr)
+    if lengths.max() > count:
+        real = np.arange(lengths.max()) < lengths[:, None]
+        values = np.zeros(real.shape, np.float32)
+        values[real] = matrix.data
+        least = np.partition(values, -count)[:, [-count]]
+        above, tied = values > least, values == least
+        room = count - above.sum(axis=1, keepdims=True)
+        matrix.data *= (above | tied & (tied.cumsum(axis=1, dtype=np.int32) <= room))[real]
+    matrix.eliminate_zeros()
+    return matrix.copy()  # lets go of the dropped entries' memory
 
 
 def _as_params(matrix: sparse.csr_array) -> Params:

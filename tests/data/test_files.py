@@ -213,3 +213,12 @@ def test_missing_files(tmp_path):
     for name in ("gone.csv", "link.csv", "*.tsv"):
         with pytest.raises(InputError, match="There is no file"):
             load(tmp_path / name)
+
+
+def test_a_first_line_that_counts_the_columns_is_ambiguous(tmp_path):
+    path = tmp_path / "rows.csv"
+    path.write_text("0,1,2\n5,6,3\n7,6,4\n")
+    with pytest.raises(InputError, match="Set format"):
+        load(path)
+    assert len(load(path, format="headerless")) == 3
+    assert len(load(path, format="header", columns={"user": 0, "item": 1})) == 2
