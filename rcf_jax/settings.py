@@ -24,6 +24,7 @@ def setting(
     above: float | None = None,
     below: float | None = None,
     step: float | None = None,
+    search: tuple[float, float] | list[Any] | None = None,
 ) -> Any:
     """Declares a setting and its bounds.
 
@@ -33,8 +34,9 @@ def setting(
         at_least, above, below: Bounds on a number, or on each number of a tuple.
         step: Has the setting chosen on validation, unless the user gives it: the default is
             multiplied or divided by `step` for as long as that helps.
+        search: What `tune` tries: the numbers from low to high, or a list of choices.
     """
-    limits = {"at_least": at_least, "above": above, "below": below, "step": step}
+    limits = {"at_least": at_least, "above": above, "below": below, "step": step, "search": search}
     metadata = {name: limit for name, limit in limits.items() if limit is not None}
     if step is None and not callable(default):
         return dataclasses.field(default=default, metadata=metadata)
@@ -67,6 +69,12 @@ class Settings:
         """The step of each setting that is left to validation."""
         searched = (field for field in self._open_fields() if "step" in field.metadata)
         return {field.name: field.metadata["step"] for field in searched}
+
+    @property
+    def search_ranges(self) -> dict[str, tuple[float, float] | list[Any]]:
+        """What `tune` tries for each setting that has an effect under the others."""
+        declared = (field for field in dataclasses.fields(self) if "search" in field.metadata)
+        return {field.name: field.metadata["search"] for field in declared}
 
     def replace(self, **changes: Any) -> Self:
         for name in changes.keys() - self.settings.keys():

@@ -32,7 +32,7 @@ class EASE(Method):
         penalty: λ.
     """
 
-    penalty: float = setting(_penalty, above=0, step=2)
+    penalty: float = setting(_penalty, above=0, step=2, search=(5, 20_000))
 
     def phases(self, data: Interactions) -> list[Phase]:
         items = data.shape[1]

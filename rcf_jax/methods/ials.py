@@ -46,9 +46,9 @@ class IALS(Method):
         solver_steps: Conjugate-gradient steps for each row in a sweep.
     """
 
-    dim: int = setting(192, at_least=1)
-    unobserved_weight: float = setting(_unobserved_weight, above=0, step=2)
-    penalty: float = setting(_penalty, above=0, step=1.4)
+    dim: int = setting(192, at_least=1, search=[64, 128, 192, 256])
+    unobserved_weight: float = setting(_unobserved_weight, above=0, step=2, search=(0.002, 2))
+    penalty: float = setting(_penalty, above=0, step=1.4, search=(0.0005, 0.2))
     epochs: int = setting(12, at_least=1)
     solver_steps: int = setting(2, at_least=1)
 

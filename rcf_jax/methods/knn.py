@@ -25,8 +25,8 @@ class _Neighbourhood(Method):
         shrinkage: Lowers similarities that rest on few rows.
     """
 
-    neighbours: int = setting(100, at_least=1, step=2)
-    shrinkage: float = setting(0.0, at_least=0)
+    neighbours: int = setting(100, at_least=1, step=2, search=(10, 1000))
+    shrinkage: float = setting(0.0, at_least=0, search=(0, 30))
 
     def nearest(
         self,
@@ -47,7 +47,7 @@ class _Neighbourhood(Method):
 class ItemKNN(_Neighbourhood):
     """An item's score is the sum of its similarities to those of its neighbours a user has."""
 
-    shrinkage: float = setting(10.0, at_least=0, step=3)
+    shrinkage: float = setting(10.0, at_least=0, step=3, search=(0.3, 300))
 
     def phases(self, data: Interactions) -> list[Phase]:
         def solve(data: Interactions) -> Params:
@@ -68,7 +68,7 @@ class ItemKNN(_Neighbourhood):
 class UserKNN(_Neighbourhood):
     """A user's scores are their nearest training users' rows, summed by similarity."""
 
-    neighbours: int = setting(50, at_least=1, step=2)
+    neighbours: int = setting(50, at_least=1, step=2, search=(10, 1000))
 
     def phases(self, data: Interactions) -> list[Phase]:
         return [closed_form("profiles", lambda data: _as_params(data.positives))]

@@ -58,14 +58,16 @@ class MultDAE(Method):
     """
 
     hidden: tuple[int, ...] = setting((), at_least=1)
-    latent: int = setting(200, at_least=1)
-    dropout: float = setting(0.4, at_least=0, below=1)
+    latent: int = setting(200, at_least=1, search=[64, 128, 200, 400])
+    dropout: float = setting(0.4, at_least=0, below=1, search=(0, 0.7))
     likelihood: Literal["multinomial", "gaussian", "logistic"] = "multinomial"
     confidence: float = setting(1.0, above=0)
-    learning_rate: float = setting(0.003, above=0)
+    learning_rate: float = setting(0.003, above=0, search=(0.0005, 0.01))
     batch_size: int = setting(_batch_size, at_least=1)
     epochs: int = setting(_epochs, at_least=1)
-    weight_decay: float = setting(functools.partial(_weight_decay, 35), at_least=0)
+    weight_decay: float = setting(
+        functools.partial(_weight_decay, 35), at_least=0, search=(0.01, 3)
+    )
 
     def network(self, items: int) -> Autoencoder:
         return Autoencoder(items, self.hidden, self.latent, variational=False)
@@ -100,8 +102,10 @@ class MultVAE(MultDAE):
         anneal: The share of the planned steps over which β rises from zero.
     """
 
-    weight_decay: float = setting(functools.partial(_weight_decay, 12), at_least=0)
-    beta: float = setting(0.2, at_least=0)
+    weight_decay: float = setting(
+        functools.partial(_weight_decay, 12), at_least=0, search=(0.01, 3)
+    )
+    beta: float = setting(0.2, at_least=0, search=(0.02, 1))
     anneal: float = setting(0.3, at_least=0)
 
     def network(self, items: int) -> Autoencoder:
