@@ -1,4 +1,4 @@
-"""A run's self-contained HTML report."""
+"""Self-contained HTML pages, and a run's report."""
 
 import io
 from typing import TYPE_CHECKING, Any
@@ -12,6 +12,11 @@ if TYPE_CHECKING:
 
 
 def render(record: dict[str, Any], curve: list[dict[str, Any]], examples: pd.DataFrame) -> str:
+    plot = _plot(record["training"], curve)
+    return fill("run.html", record=record, summary=summary, examples=examples, plot=plot)
+
+
+def fill(template: str, **values: Any) -> str:
     import jinja2
 
     templates = jinja2.Environment(
@@ -19,9 +24,7 @@ def render(record: dict[str, Any], curve: list[dict[str, Any]], examples: pd.Dat
         autoescape=True,
         undefined=jinja2.StrictUndefined,
     )
-    return templates.get_template("run.html").render(
-        record=record, summary=summary, examples=examples, plot=_plot(record["training"], curve)
-    )
+    return templates.get_template(template).render(values)
 
 
 def _plot(training: dict[str, Any], curve: list[dict[str, Any]]) -> str | None:

@@ -1,5 +1,6 @@
 """A run's record in words and rows, for the terminal and the page alike."""
 
+import re
 from typing import Any
 
 import pandas as pd
@@ -30,8 +31,21 @@ def heading(record: dict[str, Any]) -> str:
 
 
 def protocol(record: dict[str, Any]) -> str:
-    refit = "; refitted on training and validation" if record["refit"] else ""
-    return f"Test: {record['protocol']}{refit}."
+    return f"Test: {with_refit(record['protocol'], record['refit'])}."
+
+
+def with_refit(protocol: str, refit: bool) -> str:
+    return f"{protocol}; refitted on training and validation" if refit else protocol
+
+
+def metric_title(name: str) -> str:
+    metric, at, cutoff = name.partition("@")
+    return f"{_METRIC_NAMES[metric]}{at}{cutoff}"
+
+
+def printable(text: str) -> str:
+    """`text` on one line, and without what a terminal would obey."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text)
 
 
 def counts(record: dict[str, Any]) -> str:
@@ -43,6 +57,17 @@ def counts(record: dict[str, Any]) -> str:
 
 def settings(record: dict[str, Any]) -> str:
     return ", ".join(f"{name}={value}" for name, value in record["settings"].items()) or "none"
+
+
+def tuning(preset: dict[str, Any]) -> str:
+    found = preset["found"]
+    score, before = found["validation"], found.get("validation_of_defaults")
+    defaults = "failed" if before is None else f"gave {before:.4f}"
+    return (
+        f"Best of {found['trials']} trials of {preset['method']}: {settings(preset)}\n"
+        f"Validation: {found['protocol']}.\n"
+        f"{metric_title(found['metric'])} is {score:.4f}, and the defaults {defaults}."
+    )
 
 
 def metrics(record: dict[str, Any]) -> Grid:

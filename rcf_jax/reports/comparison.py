@@ -1,0 +1,123 @@
+"""A study's results as tables: CSV, Markdown, LaTeX and HTML."""
+
+import dataclasses
+import math
+import pathlib
+import re
+from typing import Any, NamedTuple
+
+import pandas as pd
+import pyarrow as pa
+
+from rcf_jax import files
+from rcf_jax.reports import export, page, summary
+
+FILES = ("results.csv", "results.md", "results.tex", "report.html")
+COLUMNS = (
+    *("dataset", "protocol", "variant", "metric", "mean", "margin", "published"),
+    *("against", "difference", "p_holm", "seeds", "seconds", "device"),
+)
+LEGEND = (
+    "Mean ± half the 95 % interval, over users and seeds. ↑ and ↓: above or below the variant "
+    "marked •, by a paired test at 5 % under Holm's correction. Training time is the median."
+)
+
+_LEVEL = 0.05
+_LATEX = str.maketrans(
+    {character: f"\\{character}" for character in "&%$#_{}"}
+    | {character: f"{{{character}}}" for character in "[]*"}  # \\ would take these as options
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
+    | {"±": r"$\pm$", "↑": r"$\uparrow$", "↓": r"$\downarrow$", "•": r"$\bullet$"}
+)
+
+
+class Table(NamedTuple):
+    dataset: str
+    caption: str
+    grid: summary.Grid
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Report:
+    """What a study found.
+
+    Attributes:
+        results: A row for each data set, protocol, variant and metric, with `COLUMNS`.
+        failures: A line for each cell that failed.
+    """
+
+    title: str
+    notes: str
+    results: pd.DataFrame = dataclasses.field(repr=False)
+    failures: list[str]
+
+    @property
+    def tables(self) -> list[Table]:
+        groups = self.results.groupby(["dataset", "protocol"], sort=False)
+        return [_table(dataset, protocol, rows) for (dataset, protocol), rows in groups]
+
+
+def write(report: Report, folder: pathlib.Path) -> None:
+    csv, *others = (folder / name for name in FILES)
+    export.write(iter([pa.Table.from_pandas(report.results, preserve_index=False)]), csv)
+    html = page.fill("comparison.html", report=report, legend=LEGEND)
+    for path, text in zip(others, (_markdown(report), _latex(report), html), strict=True):
+        files.write_text(path, text)
+
+
+def _table(dataset: str, protocol: str, rows: pd.DataFrame) -> Table:
+    variants = rows.drop_duplicates("variant")
+    columns = [["Variant", *variants["variant"]]]
+    for metric, figures in rows.groupby("metric", sort=False):
+        columns.append([summary.metric_title(metric), *map(_figure, figures.itertuples())])
+        if figures["published"].notna().any():
+            published = ("" if math.isnan(at) else f"{at:.4f}" for at in figures["published"])
+            columns.append(["published", *published])
+    columns.append(["Training", *(f"{seconds:,.1f} s" for seconds in variants["seconds"])])
+    caption = f"Test: {protocol}."
+    for fact in ("Seeds", "Device"):
+        values = list(map(str, variants[fact.lower()]))
+        if len(set(values)) > 1:
+            columns.append([fact, *values])
+        else:
+            caption += f" {fact}: {values[0]}."
+    return Table(dataset, caption, [list(row) for row in zip(*columns, strict=True)])
+
+
+def _figure(row: Any) -> str:
+    text = f"{row.mean:.4f}" + ("" if math.isnan(row.margin) else f" ± {row.margin:.4f}")
+    if row.p_holm < _LEVEL:
+        return f"{text} {'↑' if row.difference > 0 else '↓'}"
+    return f"{text} •" if row.variant == row.against else text
+
+
+def _markdown(report: Report) -> str:
+    def escaped(text: str) -> str:
+        return re.sub(r"[\\`*_\[\]<>|&#~$]", r"\\\g<0>", summary.printable(text))
+
+    blocks = [f"# {escaped(report.title)}", escaped(report.notes)]
+    for dataset, caption, grid in report.tables:
+        header, *rows = (f"| {' | '.join(map(escaped, row))} |" for row in grid)
+        lines = [header, "|---" * len(grid[0]) + "|", *rows]
+        blocks += [f"## {escaped(dataset)}", escaped(caption), "\n".join(lines)]
+    blocks += [LEGEND, *(f"Failed: {escaped(failure)}" for failure in report.failures)]
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _latex(report: Report) -> str:
+    def escaped(text: str) -> str:
+        return summary.printable(text).translate(_LATEX)
+
+    lines = [r"% Needs \usepackage{booktabs}."]
+    lines += [f"% Failed: {escaped(failure)}" for failure in report.failures]
+    for dataset, caption, grid in report.tables:
+        header, *rows = (" & ".join(map(escaped, row)) + r" \\" for row in grid)
+        lines += [
+            *("", r"\begin{table}", r"\centering"),
+            rf"\caption{{{escaped(f'{dataset}. {caption} {LEGEND}')}}}",
+            rf"\begin{{tabular}}{{{'l' * len(grid[0])}}}",
+            *(r"\toprule", header, r"\midrule", *rows, r"\bottomrule"),
+            *(r"\end{tabular}", r"\end{table}"),
+        ]
+    return "\n".join(lines) + "\n"
