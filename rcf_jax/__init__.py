@@ -11,11 +11,14 @@ from rcf_jax.fitting import fit
 from rcf_jax.methods.method import METHODS, Method, register
 from rcf_jax.serving.model import Model, restore
 from rcf_jax.settings import setting
+from rcf_jax.studies.comparing import Comparison, compare
 from rcf_jax.studies.running import Run, run
+from rcf_jax.studies.tuning import Tuning, tune
 from rcf_jax.training.devices import cache_compilations, use_accelerator
 
 __all__ = [
     "METHODS",
+    "Comparison",
     "DivergenceError",
     "InputError",
     "Interactions",
@@ -24,8 +27,10 @@ __all__ = [
     "Result",
     "Run",
     "Split",
+    "Tuning",
     "__version__",
     "cache_compilations",
+    "compare",
     "evaluate",
     "fit",
     "generate",
@@ -35,5 +40,6 @@ __all__ = [
     "run",
     "setting",
     "split",
+    "tune",
     "use_accelerator",
 ]

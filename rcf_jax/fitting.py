@@ -22,11 +22,13 @@ from rcf_jax.serving.model import Model
 from rcf_jax.settings import Settings, rounded, setting
 from rcf_jax.training import loop
 from rcf_jax.training.checkpoints import Checkpoints
+from rcf_jax.training.phases import Phase
 from rcf_jax.training.progress import progress_bar
 
 _log = logging.getLogger("rcf_jax")
 
 _VALIDATION_CUTOFF = 100
+VALIDATION_METRIC = f"ndcg@{_VALIDATION_CUTOFF}"
 _MAX_VALIDATION_USERS = 10_000
 _MAX_MOVES = 6
 
@@ -60,11 +62,15 @@ def fit(
 
 
 class Trainer(Settings):
-    """`fit`, able to resume from a folder that its caller keeps for this one job."""
+    """`fit`, able to resume from a folder that its caller keeps for this one job.
+
+    `watch` is called after every epoch, and may raise to end the training.
+    """
 
     seed: int = setting(0, at_least=0, below=2**32)
     progress: bool = True
     folder: pathlib.Path | None = None
+    watch: Callable[[loop.Epoch], None] | None = None
 
     def fit(
         self,
@@ -95,6 +101,12 @@ class Trainer(Settings):
             del trained  # frees the first model's memory
             trained = self._train("refit", suited, final, stops=stops)
         return Model(suited, trained.params, final or train, record)
+
+    def validate(
+        self, method: Method, data: Interactions, validation: splits.HeldOut
+    ) -> tuple[Method, loop.Trained]:
+        """What `fit` would choose and train, with a score even if there is nothing to choose."""
+        return self._choose(method, data, RankingTask.of(validation, _MAX_VALIDATION_USERS))[:2]
 
     def _choose(
         self, method: Method, data: Interactions, task: RankingTask
@@ -140,7 +152,13 @@ class Trainer(Settings):
         task: RankingTask | None = None,
         stops: Sequence[int] | None = None,
     ) -> loop.Trained:
-        with progress_bar(f"{method.name} {stage}", self.progress) as report:
+        with progress_bar(f"{method.name} {stage}", self.progress) as show:
+
+            def report(phase: Phase, epoch: loop.Epoch) -> None:
+                show(phase, epoch)
+                if self.watch:
+                    self.watch(epoch)
+
             return loop.train(
                 method.phases(data),
                 functools.partial(method.init, data),
@@ -155,7 +173,7 @@ class Trainer(Settings):
     def _record(self, trained: loop.Trained, trials: list[Any], refitted: bool) -> dict[str, Any]:
         return {
             "seed": self.seed,
-            "validation_metric": f"ndcg@{_VALIDATION_CUTOFF}",
+            "validation_metric": VALIDATION_METRIC,
             "validation": trained.score,
             "stops": list(trained.stops),
             "refitted": refitted,

@@ -1,21 +1,15 @@
 """The main job: train, test, save and report one method, in a folder that it can resume from."""
 
 import dataclasses
-import importlib.metadata
-import inspect
 import logging
 import pathlib
-import platform
-import re
 import shutil
-import time
 from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
 
 from rcf_jax import files
-from rcf_jax._version import __version__
 from rcf_jax.data.splits import Split
 from rcf_jax.evaluation import results
 from rcf_jax.fitting import Trainer
@@ -23,7 +17,7 @@ from rcf_jax.methods.method import Method, method_of
 from rcf_jax.reports import page
 from rcf_jax.serving import storage
 from rcf_jax.serving.model import Model, restore
-from rcf_jax.studies import workfolder
+from rcf_jax.studies import jobs, workfolder
 from rcf_jax.training import devices
 
 _log = logging.getLogger("rcf_jax")
@@ -58,7 +52,7 @@ def run(
     seed: int = 0,
     cutoffs: int | Sequence[int] = results.CUTOFFS,
     refit: bool = False,
-    code: Sequence[files.PathLike] = (),
+    code: jobs.Code = (),
     progress: bool = True,
     **settings: Any,
 ) -> Run:
@@ -78,9 +72,9 @@ def run(
     trainer = Trainer(seed=seed, progress=progress)
     results.ranking_task(results.true_targets(split.test), split.protocol)  # fail before training
     method.suited_to(split.train).phases(split.train)
-    job = _job(method, split, trainer.seed, refit, code)
-    name = re.sub(r"[^\w.-]+", "_", f"{method.name}-{split.data.name}"[:80])
-    folder = pathlib.Path(workdir or f"runs/{name}-{workfolder.digest(job)}").expanduser()
+    job = jobs.identity(method, split, trainer.seed, refit, code)
+    name = workfolder.name(f"{method.name}-{split.data.name}", job)
+    folder = pathlib.Path(workdir or f"runs/{name}").expanduser()
 
     with workfolder.claim(folder, job, (MODEL, _METRICS, _REPORT, _CHECKPOINTS)):
         if storage.is_model(folder / MODEL):
@@ -89,15 +83,9 @@ def run(
         else:
             if (folder / _CHECKPOINTS).exists():
                 _log.info("Resuming the run in %s.", folder)
-            trainer, started = trainer.replace(folder=folder / _CHECKPOINTS), time.monotonic()
-            model = trainer.fit(
-                method, split.train, split.validation, refit and split.train_and_validation
-            )
-            facts = {
-                "seconds": round(time.monotonic() - started, 2),
-                "device": devices.describe_device(),
-            }
-            model = Model(model.method, model.params, split.everything, model.training | facts)
+            trainer = trainer.replace(folder=folder / _CHECKPOINTS)
+            model = jobs.timed_fit(trainer, method, split, refit)
+            model = dataclasses.replace(model, history=split.everything)
             model.save(folder / MODEL)
         shutil.rmtree(folder / _CHECKPOINTS, ignore_errors=True)
 
@@ -111,36 +99,10 @@ def run(
     return Run(folder, model, result, record, examples)
 
 
-def _job(
-    method: Method, split: Split, seed: int, refit: bool, code: Sequence[files.PathLike]
-) -> dict[str, Any]:
-    own = [
-        kind
-        for kind in type(method).__mro__
-        if not re.match(r"(rcf_jax\.|abc$|builtins$)", kind.__module__)
-    ]
-    sources = [
-        *code,
-        *filter(None, (getattr(inspect.getmodule(kind), "__file__", None) for kind in own)),
-    ]
-    texts = sorted({pathlib.Path(source).read_bytes().hex() for source in sources})
-    parts = (split.train, split.validation, split.validation.negatives)
-    return {
-        "method": method.name,
-        "settings": method.settings,
-        "seed": seed,
-        "refit": bool(refit),
-        "data fingerprint": split.data.fingerprint(),
-        "protocol": split.protocol,
-        "split": workfolder.digest([part.fingerprint() for part in parts if part is not None]),
-        "version of the plug-in code": workfolder.digest(texts) if texts else None,
-    }
-
-
 def _record(
     model: Model, split: Split, result: results.Result, job: dict[str, Any]
 ) -> dict[str, Any]:
-    data, libraries = split.data, ("jax", "jaxlib", "flax", "optax", "numpy")
+    data = split.data
     return {
         "model": model.method.name,
         "protocol": result.protocol,
@@ -159,7 +121,6 @@ def _record(
             "rows": {part: len(getattr(split, part)) for part in ("train", "validation", "test")},
             "notes": list(data.notes),
         },
-        "versions": {"rcf_jax": __version__, "python": platform.python_version()}
-        | {name: importlib.metadata.version(name) for name in libraries},
+        "versions": jobs.versions(),
         "device": devices.describe_device(),
     }

@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import json
 import pathlib
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -17,8 +18,13 @@ FORMAT_VERSION = 1
 _MANIFEST = "run.json"
 
 
-def digest(job: Any) -> str:
-    return hashlib.sha256(json.dumps(job, sort_keys=True).encode()).hexdigest()[:8]
+def digest(job: Any, length: int = 8) -> str:
+    return hashlib.sha256(json.dumps(job, sort_keys=True).encode()).hexdigest()[:length]
+
+
+def name(title: str, job: Any = None, length: int = 8) -> str:
+    """A file name made of `title` and, if there is one, the digest of `job`."""
+    return re.sub(r"[^\w.-]+", "_", title[:80]) + (f"-{digest(job, length)}" if job else "")
 
 
 @contextlib.contextmanager
@@ -64,6 +70,8 @@ def _refuse_other_work(folder: pathlib.Path, job: dict[str, Any], outputs: Seque
         ) from None
     if version > FORMAT_VERSION:
         raise InputError(f"{folder} was written by a newer rcf-jax. Upgrade to open it.")
+    if (command := earlier.get("command", "run")) != job.get("command", "run"):
+        raise InputError(f"{folder} is a work folder of `{command}`. Choose another workdir.")
     # A job that failed before it saved anything has nothing to protect.
     if earlier != job and present != [_MANIFEST]:
         raise InputError(

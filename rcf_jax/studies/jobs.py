@@ -1,0 +1,90 @@
+"""What the jobs share: plug-in code, what decides a training's result, and its timing."""
+
+import dataclasses
+import importlib.metadata
+import importlib.util
+import inspect
+import pathlib
+import platform
+import re
+import sys
+import time
+import typing
+from collections.abc import Sequence
+from typing import Any
+
+from rcf_jax import files
+from rcf_jax._version import __version__
+from rcf_jax.data.interactions import Interactions
+from rcf_jax.data.splits import Split
+from rcf_jax.errors import InputError
+from rcf_jax.fitting import Trainer
+from rcf_jax.methods.method import Method
+from rcf_jax.serving.model import Model
+from rcf_jax.studies import workfolder
+from rcf_jax.training import devices
+
+Code = Sequence[files.PathLike]
+
+
+def import_plugin(path: files.PathLike) -> None:
+    path = pathlib.Path(path)
+    spec = importlib.util.spec_from_file_location(f"rcf_plugin_{path.stem}", path)
+    if not path.is_file() or spec is None or spec.loader is None:
+        raise InputError(f"The plug-in {path} is not a Python file. Check its path.")
+    sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules[spec.name])
+
+
+def identity(method: Method, split: Split, seed: int, refit: bool, code: Code) -> dict[str, Any]:
+    """All that decides the trained model, as JSON values that are the same on any machine."""
+    modules = map(inspect.getmodule, _own_classes(method))
+    sources = [*code, *filter(None, (getattr(module, "__file__", None) for module in modules))]
+    texts = sorted({pathlib.Path(source).read_bytes().hex() for source in sources})
+    return {
+        "method": method.name,
+        "settings": method.settings,
+        "seed": seed,
+        "refit": bool(refit),
+        "data fingerprint": split.data.fingerprint(),
+        "protocol": split.protocol,
+        "split": workfolder.digest(
+            fingerprints(split.train, split.validation, split.validation.negatives)
+        ),
+        "version of the plug-in code": workfolder.digest(texts) if texts else None,
+    }
+
+
+def fingerprints(*parts: Interactions | None) -> list[str]:
+    return [part.fingerprint() for part in parts if part is not None]
+
+
+def changed_settings(method: Method) -> dict[str, Any]:
+    defaults = {field.name: field.default for field in dataclasses.fields(method)}
+    return {name: value for name, value in method.settings.items() if value != defaults[name]}
+
+
+def can_use_plugins(method: Method) -> bool:
+    """A built-in method can reach a plug-in only through a setting of free text."""
+    hints = typing.get_type_hints(type(method))
+    names_something = any(hints[name] in (str, str | None) for name in changed_settings(method))
+    return names_something or bool(_own_classes(method))
+
+
+def timed_fit(trainer: Trainer, method: Method, split: Split, refit: bool) -> Model:
+    """The model, with the seconds that it took and the device among its `training` facts."""
+    started = time.monotonic()
+    model = trainer.fit(method, split.train, split.validation, refit and split.train_and_validation)
+    facts = {"seconds": round(time.monotonic() - started, 2), "device": devices.describe_device()}
+    return dataclasses.replace(model, training=model.training | facts)
+
+
+def versions() -> dict[str, str]:
+    libraries = ("jax", "jaxlib", "flax", "optax", "numpy")
+    own = {"rcf_jax": __version__, "python": platform.python_version()}
+    return own | {name: importlib.metadata.version(name) for name in libraries}
+
+
+def _own_classes(method: Method) -> list[type]:
+    kinds = type(method).__mro__
+    return [kind for kind in kinds if not re.match(r"(rcf_jax\.|abc$|builtins$)", kind.__module__)]

@@ -1,0 +1,207 @@
+"""What a study compares, and reading that from a TOML file."""
+
+import dataclasses
+import pathlib
+import typing
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+from rcf_jax import files
+from rcf_jax.errors import InputError, unknown_name
+from rcf_jax.evaluation.results import checked_cutoffs
+from rcf_jax.methods.method import Method
+from rcf_jax.metrics.ranking import PER_USER
+from rcf_jax.settings import checked
+from rcf_jax.studies import datasets, presets
+from rcf_jax.studies.datasets import Dataset
+
+_METRICS = (*PER_USER, "coverage")
+_PATH_OPTIONS = ("path", "data_dir", "validation", "test", "titles")
+
+_Entry = TypeVar("_Entry")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Particulars:
+    """What a variant has on one data set. `published` is by metric, or by ranking and metric."""
+
+    preset: str | None = None
+    settings: dict[str, Any] = dataclasses.field(default_factory=dict)
+    published: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Variant:
+    """A row of the tables.
+
+    Attributes:
+        model, preset, settings: The method. Settings override the preset's.
+        on: Its particulars by the label of a data set, which override those above.
+        datasets: The labels of the data sets that it runs on. By default all.
+        clean_rows: Whether it is an oracle that has only the rows labelled true.
+        tune: The trials with which to search the settings that it is not given.
+    """
+
+    label: str
+    model: Any = None
+    preset: str | None = None
+    settings: dict[str, Any] = dataclasses.field(default_factory=dict)
+    on: dict[str, Particulars] = dataclasses.field(default_factory=dict)
+    datasets: Sequence[str] = ()
+    clean_rows: bool = False
+    tune: int = 0
+
+    def runs_on(self, dataset: Dataset) -> bool:
+        return not self.datasets or dataset.label in self.datasets
+
+    def method(self, dataset: Dataset) -> tuple[Method, dict[str, Any]]:
+        """The method on `dataset`, and the settings that it was given."""
+        own = self.on.get(dataset.label, Particulars())
+        return presets.with_preset(
+            self.model, own.preset or self.preset, self.settings | own.settings
+        )
+
+    def published(self, dataset: Dataset) -> dict[str, dict[str, float]]:
+        """Other people's figures, by ranking and metric."""
+        figures, rankings = self.on.get(dataset.label, Particulars()).published, dataset.rankings
+        if len(rankings) < 2 and not any(isinstance(each, dict) for each in figures.values()):
+            figures = {"".join(rankings): figures}
+        for ranking, by_metric in figures.items():
+            if ranking not in (rankings or [""]) or not isinstance(by_metric, dict):
+                raise unknown_name("ranking of published figures", ranking, rankings)
+        return {
+            ranking: {_metric(name): checked(name, at, float) for name, at in by_metric.items()}
+            for ranking, by_metric in figures.items()
+        }
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Study:
+    """Variants × data sets × seeds. The fields are the keys of a study file."""
+
+    title: str = "Comparison"
+    notes: str = ""
+    seeds: int = 5
+    cutoffs: Sequence[int] = (10, 50)
+    metrics: Sequence[str] = ("ndcg", "recall")
+    refit: bool = False
+    baseline: str | None = None
+    plugins: Sequence[str] = ()
+    datasets: Sequence[Dataset]
+    variants: Sequence[Variant]
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "seeds", checked("seeds", self.seeds, int, at_least=1))
+        variants = _labels("variant", self.variants)
+        sets = dict(zip(_labels("data set", self.datasets), self.datasets, strict=True))
+        if not self.figures:
+            raise InputError("There are no metrics. Name at least one.")
+        if self.baseline is not None and self.baseline not in variants:
+            raise unknown_name("baseline", self.baseline, variants)
+        for variant in self.variants:
+            for label in (*variant.datasets, *variant.on):
+                if label not in sets:
+                    raise unknown_name("data set", label, sets)
+                variant.published(sets[label])
+
+    @property
+    def figures(self) -> list[str]:
+        """The metrics to show. One that names no cut-off stands for itself at each."""
+        cutoffs = checked_cutoffs(self.cutoffs)
+        listed = checked("metrics", self.metrics, tuple[str, ...])
+        names = (name if "@" in name else f"{name}@{k}" for name in listed for k in cutoffs)
+        return list(dict.fromkeys(map(_metric, names)))
+
+
+def read(path: files.PathLike) -> Study:
+    """Reads a study file, whose paths are relative to itself."""
+    path = pathlib.Path(path).expanduser()
+    content = presets.read_toml(path, "study file")
+
+    def located(name: Any) -> Any:
+        if isinstance(name, list):
+            return list(map(located, name))
+        return str(path.parent / pathlib.Path(_text("A path", name)).expanduser())
+
+    def with_paths(table: dict[str, Any], *keys: str) -> dict[str, Any]:
+        return table | {key: located(table[key]) for key in keys if key in table}
+
+    def dataset(table: dict[str, Any]) -> Dataset:
+        _refuse_unknown(table, datasets.OPTIONS | {"label", "name", "path"})
+        options = with_paths(table, *_PATH_OPTIONS)
+        sources = [options.pop(key) for key in ("name", "path") if key in options]
+        if len(sources) != 1:
+            raise InputError("A data set needs either a name or a path. Give one of them.")
+        label = options.pop("label", table.get("name", table.get("path")))
+        return Dataset(_text("A label", label), sources[0], options)
+
+    def variant(table: dict[str, Any]) -> Variant:
+        model = _text("A model", table.get("model", ""))
+        entry = _entry(Variant, {"label": model} | with_paths(table, "preset"))
+        own = (with_paths(each, "preset") for each in _tables("on", [*entry.on.values()]))
+        on = {label: _entry(Particulars, each) for label, each in zip(entry.on, own, strict=True)}
+        return dataclasses.replace(entry, on=on)
+
+    try:
+        entries = {
+            key: [build(table) for table in _tables(key, content.get(key, []))]
+            for key, build in (("datasets", dataset), ("variants", variant))
+        }
+        return _entry(Study, {"title": path.stem} | with_paths(content, "plugins") | entries)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def _text(what: str, value: Any) -> str:
+    if not isinstance(value, str):
+        raise InputError(f"{what} is {value!r}. Write it as text in quotes.")
+    return value
+
+
+def _entry(kind: type[_Entry], table: dict[str, Any]) -> _Entry:
+    """A dataclass from a TOML table, whose keys and kinds of value must be its fields'."""
+    hints, values = typing.get_type_hints(kind), dict(table)
+    _refuse_unknown(table, set(hints))
+    for key, value in table.items():
+        hint, container = hints[key], typing.get_origin(hints[key])
+        if hint in (int, bool):
+            values[key] = checked(key, value, hint, **({"at_least": 0} if hint is int else {}))
+        elif hint in (str, str | None):
+            _text(key, value)
+        elif container is dict:
+            _tables(key, [value])
+        elif container is Sequence and not isinstance(value, list):
+            raise InputError(f"{key} is {value!r}. Write it as a list in square brackets.")
+        elif hint == Sequence[str]:
+            values[key] = [_text(f"One of {key}", each) for each in value]
+    return kind(**values)
+
+
+def _tables(key: str, values: Any) -> list[dict[str, Any]]:
+    if not isinstance(values, list):
+        raise InputError(f"{key} is not a list of tables. Head each one [[{key}]].")
+    if not all(isinstance(value, dict) for value in values):
+        raise InputError(f"{key} holds a plain value. Write a table, as {{key = value}}.")
+    return values
+
+
+def _refuse_unknown(table: dict[str, Any], known: set[str]) -> None:
+    for key in sorted(table.keys() - known):
+        raise unknown_name("key", key, known)
+
+
+def _labels(kind: str, entries: Sequence[Dataset | Variant]) -> list[str]:
+    labels = [entry.label for entry in entries]
+    if not labels:
+        raise InputError(f"There is no {kind} to compare. Add one.")
+    for label in labels:
+        if not label or labels.count(label) > 1:
+            raise InputError(f"The {kind} label {label!r} is empty or repeated. Give each its own.")
+    return labels
+
+
+def _metric(name: str) -> str:
+    metric, _, cutoff = name.lower().partition("@")
+    if metric not in _METRICS:
+        raise unknown_name("metric", metric, _METRICS)
+    return f"{metric}@{checked(f'The cut-off of {metric}', cutoff, int, at_least=1)}"

@@ -1,0 +1,66 @@
+"""From the cells of one data set and ranking to means, intervals and paired tests."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rcf_jax.metrics import significance
+from rcf_jax.metrics.ranking import PER_USER
+from rcf_jax.studies.cells import Cell
+
+BySeed = Mapping[int, Cell]
+
+
+def rows(
+    cells: Mapping[str, BySeed], figures: Sequence[str], baseline: str | None
+) -> Iterator[dict[str, Any]]:
+    """A row for each figure and each variant, whose cells are given by its label."""
+    for figure in figures:
+        values = {label: _values(by_seed, figure) for label, by_seed in cells.items()}
+        means = {label: significance.estimate(each.to_numpy()) for label, each in values.items()}
+        best = max(means, key=lambda label: means[label].mean)
+        reference = baseline if baseline is not None and baseline in cells else best
+        tests = _tests(values, reference, reference == baseline) if _is_per_user(figure) else {}
+        for label, by_seed in cells.items():
+            training = [cell.record["training"] for cell in by_seed.values()]
+            difference, p_value = tests.get(label, (math.nan, math.nan))
+            yield {
+                "variant": label,
+                "metric": figure,
+                "mean": means[label].mean,
+                "margin": means[label].margin,
+                "against": reference,
+                "difference": difference,
+                "p_holm": p_value,
+                "seeds": len(by_seed),
+                "seconds": float(np.median([each["seconds"] for each in training])),
+                "device": ", ".join(sorted({each["device"] for each in training})),
+            }
+
+
+def _is_per_user(figure: str) -> bool:
+    return figure.partition("@")[0] in PER_USER
+
+
+def _values(cells: BySeed, figure: str) -> pd.DataFrame:
+    """Users × seeds. A figure of all lists together, such as coverage, has a row for each seed."""
+    if _is_per_user(figure):
+        return pd.DataFrame({seed: cell.per_user[figure] for seed, cell in cells.items()})
+    return pd.Series({seed: cell.record["test"][figure] for seed, cell in cells.items()}).to_frame()
+
+
+def _tests(
+    values: Mapping[str, pd.DataFrame], reference: str, was_named: bool
+) -> dict[str, tuple[float, float]]:
+    """Each other variant's difference from `reference`, and its adjusted p-value."""
+    others = [label for label in values if label != reference]
+    pairs = [(label, reference) for label in others]
+    if not was_named:  # any variant could have come out best, so the family is every pair
+        pairs += itertools.combinations(others, 2)
+    gaps = [significance.estimate((values[a] - values[b]).to_numpy()) for a, b in pairs]
+    adjusted = significance.holm(np.array([gap.p_value for gap in gaps]))
+    return {label: (gap.mean, p) for label, gap, p in zip(others, gaps, adjusted, strict=False)}
