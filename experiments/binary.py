@@ -1,17 +1,17 @@
 """What every binary shares: the device, plug-ins, logging, and errors of one line."""
 
-import importlib.util
 import logging
 import os
-import pathlib
 import sys
 import warnings
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from absl import app, flags
 from absl import logging as absl_logging
 
 import rcf_jax as rcf
+from rcf_jax.studies import jobs
 
 WORKDIR = flags.DEFINE_string("workdir", None, "The folder that holds the run.")
 PLUGINS = flags.DEFINE_multi_string("plugin", [], "A Python file that registers methods.")
@@ -24,6 +24,11 @@ def assignments(flag: str, texts: Sequence[str]) -> dict[str, str]:
         if "=" not in text:
             raise rcf.InputError(f"--{flag} takes key=value, and got {text!r}.")
     return {key.strip(): value.strip() for key, _, value in (text.partition("=") for text in texts)}
+
+
+def given(holders: Sequence[flags.FlagHolder]) -> dict[str, Any]:
+    """The values of those flags that are on the command line, by name."""
+    return {flag.name: flag.value for flag in holders if flag.present}
 
 
 def launch(main: Callable[[], None]) -> None:
@@ -57,12 +62,4 @@ def _set_up() -> None:
     rcf.use_accelerator(_ACCELERATOR.value)
     rcf.cache_compilations()
     for path in PLUGINS.value:
-        _import_plugin(pathlib.Path(path))
-
-
-def _import_plugin(path: pathlib.Path) -> None:
-    spec = importlib.util.spec_from_file_location(f"rcf_plugin_{path.stem}", path)
-    if not path.is_file() or spec is None or spec.loader is None:
-        raise rcf.InputError(f"The plug-in {path} is not a Python file. Check its path.")
-    sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(sys.modules[spec.name])
+        jobs.import_plugin(path)

@@ -8,7 +8,7 @@ import rcf_jax as rcf
 from experiments import binary
 from rcf_jax.data.splits import PROTOCOLS
 
-_DATASET = flags.DEFINE_string("dataset", "synthetic", "A public set, a file, a glob or a folder.")
+DATASET = flags.DEFINE_string("dataset", "synthetic", "A public set, a file, a glob or a folder.")
 _COLUMNS = flags.DEFINE_list("columns", [], "Roles by name or position: user=uid,item=2,rating=")
 _LOAD = (
     flags.DEFINE_string("data_dir", None, "Where public sets are. The default is RCF_DATA_DIR."),
@@ -37,13 +37,18 @@ _SPLIT = (
 )
 
 
+def load_options() -> dict[str, Any]:
+    columns = binary.assignments("columns", _COLUMNS.value)
+    return binary.given(_LOAD) | ({"columns": columns} if columns else {})
+
+
+def split_options() -> dict[str, Any]:
+    return binary.given(_SPLIT)
+
+
 def load() -> rcf.Interactions:
-    options: dict[str, Any] = {flag.name: flag.value for flag in _LOAD}
-    return rcf.load(
-        _DATASET.value, columns=binary.assignments("columns", _COLUMNS.value), **options
-    )
+    return rcf.load(DATASET.value, **load_options())
 
 
 def split(data: rcf.Interactions, seed: int) -> rcf.Split:
-    options: dict[str, Any] = {flag.name: flag.value for flag in _SPLIT}
-    return rcf.split(data, seed=seed, **options)
+    return rcf.split(data, seed=seed, **split_options())

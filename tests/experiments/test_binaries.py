@@ -2,6 +2,7 @@ import io
 import json
 import signal
 import time
+import tomllib
 
 import numpy as np
 import pandas as pd
@@ -103,3 +104,21 @@ def test_an_error_is_one_line_and_writes_nothing(binary, tmp_path, name, flag, m
     [line] = binary(name, flag, cwd=tmp_path, fails=True).stderr.splitlines()
     assert message in line
     assert not list(tmp_path.iterdir())
+
+
+def test_a_preset_goes_from_tune_to_run_and_compare(binary, tmp_path):
+    binary("tune", SMALL, "--model=itemknn", "--trials=2", "--preset=knn.toml", cwd=tmp_path)
+    tuned = tomllib.loads((tmp_path / "knn.toml").read_text())["settings"]
+    flags = "--preset=knn.toml", "--set=shrinkage=7", "--workdir=out"
+    binary("run", SMALL, *flags, cwd=tmp_path)
+    record = json.loads((tmp_path / "out" / "metrics.json").read_text())
+    assert (tuned | {"shrinkage": 7}).items() <= record["settings"].items()
+
+    (tmp_path / "broken.py").write_text(
+        "import rcf_jax as rcf\n"
+        "rcf.register('broken')(type('Broken', (rcf.METHODS['popular'],), {'phases': None}))"
+    )
+    flags = "--models=broken,knn.toml", "--plugin=broken.py", "--seeds=1", "--protocol=random"
+    shown = binary("compare", SMALL, *flags, cwd=tmp_path, fails=True)
+    assert "knn" in shown.stdout and "random 80/10/10" in shown.stdout
+    assert shown.stderr.splitlines()[-1].startswith("Error: broken on")
