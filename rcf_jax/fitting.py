@@ -80,7 +80,9 @@ class Trainer(Settings):
         refit: bool | Interactions,
     ) -> Model:
         if not isinstance(data, Interactions):
-            raise InputError(f"Cannot fit on a {type(data).__name__}. Pass it to rcf.load first.")
+            is_split = isinstance(data, splits.Split)
+            remedy = "Pass split.train" if is_split else "Pass it to rcf.load first"
+            raise InputError(f"Cannot fit on a {type(data).__name__}. {remedy}.")
         if not data.positives.nnz:
             raise InputError(f"{data.name} has no rows to learn from. Use more data.")
         if validation is None and data.given is not None:
@@ -197,6 +199,8 @@ def _roles(
         return held.history, held, final or data
     if not isinstance(validation, Interactions):
         raise InputError("validation must be rows, False or None. Pass split.validation.")
+    if isinstance(validation, splits.HeldOut) and validation.is_test:
+        raise InputError("Nothing may be chosen on the test rows. Pass split.validation.")
     if not isinstance(validation, splits.HeldOut):
         rows = validation.renumbered(data.user_ids, data.item_ids).replace(
             min_rating=data.min_rating
@@ -208,7 +212,11 @@ def _roles(
     unmasked = validation.take(~history.has_pairs(validation))
     if data.has_pairs(unmasked).any() or (len(validation) and not len(unmasked)):
         raise InputError("The validation rows are among the training rows. Fit on split.train.")
-    return data, validation, data.union(history).union(validation) if refit is True else final
+    return (
+        data,
+        validation,
+        data.union(history).union(validation) if final is None and refit else final,
+    )
 
 
 def _validate(method: Method, task: RankingTask, params: Params) -> float:

@@ -70,6 +70,8 @@ def test_mistakes_are_refused(data, split):
         rcf.fit("mult-vae", data)
     with pytest.raises(rcf.InputError, match="among the training rows"):
         rcf.fit("ease", data, validation=split.validation)
+    with pytest.raises(rcf.InputError, match="on the test rows"):
+        rcf.fit("ease", split.train, validation=split.test)
     with pytest.raises(rcf.InputError, match=r"rcf\.load first"):
         rcf.fit("ease", data.to_frame())
     with pytest.raises(rcf.DivergenceError, match="step"):

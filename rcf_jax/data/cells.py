@@ -119,7 +119,7 @@ def _seconds(column: Column) -> np.ndarray:
 
 def _in_seconds(times: np.ndarray) -> np.ndarray:
     """Scales milli-, micro- and nanoseconds. Numbers that only order the rows stay as they are."""
-    if not times.max() >= 1e3 * EARLIEST_TIME or ((times != 0) & (times < EARLIEST_TIME)).any():
+    if not times.max() >= 1e2 * EARLIEST_TIME or ((times != 0) & (times < EARLIEST_TIME)).any():
         return times
-    thousands = np.searchsorted(EARLIEST_TIME * np.array([1e3, 1e6, 1e9]), times, "right")
+    thousands = np.searchsorted(EARLIEST_TIME * np.array([1e2, 1e5, 1e8]), times, "right")
     return times / 1e3**thousands

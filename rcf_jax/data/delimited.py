@@ -6,6 +6,7 @@ import csv
 import dataclasses
 import itertools
 import pathlib
+import re
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
@@ -18,6 +19,7 @@ from rcf_jax.data.text import text_lines
 from rcf_jax.errors import InputError
 
 _DELIMITERS = ("::", "\t", ";", ",", "|", " ")  # the earlier wins a tie
+_DECIMAL_ROW = re.compile(r"[^,| ]+[| ]+[^,| ]+[| ]+-?\d+,\d+([| ]|$)")
 _TITLE_ROWS = 20  # at most
 _MOST_USUAL_COLUMNS = 4
 _BLOCK_BYTES = 1 << 20
@@ -98,7 +100,10 @@ def _fitness(head: list[str], delimiter: str, options: ReadOptions) -> tuple[int
         _name_count(cells, options) > 1 for cells in rows[:_TITLE_ROWS]
     )
     finds_values = delimiter in ("::", "\t") or any(map(_is_value, rows[-1] if rows else ()))
-    return finds_header, divides_most and delimiter != " ", divided, finds_values
+    # In `1|10|4,5` the comma is a decimal one: what comes before it is several cells.
+    is_decimal = delimiter == "," and all(_DECIMAL_ROW.match(",".join(cells)) for cells in rows)
+    is_plausible = divides_most and not is_decimal
+    return finds_header, is_plausible and delimiter != " ", is_plausible, divided, finds_values
 
 
 def _name_count(cells: list[str], options: ReadOptions) -> int:

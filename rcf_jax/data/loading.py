@@ -75,6 +75,9 @@ def load(
     if test is not None:
         parts.pop("negatives", None)  # they belong to the test rows that were replaced
 
+    label = reader.choices.get("label")
+    if label is not None and all(part.label is None for part in parts.values()):
+        raise InputError(f"There is no column {label!r} for the label. Check its name.")
     parts = _with_notes_on_training(parts)
     if drop_below is not None:
         parts = without_low_ratings(parts, drop_below)

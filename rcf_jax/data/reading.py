@@ -50,7 +50,8 @@ class Reader:
         if tables[0].is_lists:
             self.options = dataclasses.replace(self.options, expects_lists=True)
         choices = dict(self.choices)
-        for role in choices.keys() - {"user", "item"} if held_out else ():
+        # Labels serve only the test, so the training rows may lack them.
+        for role in choices.keys() - {"user", "item"} if held_out else choices.keys() & {"label"}:
             if (choice := choices[role]) and roles.find_column(tables[0], choice) is None:
                 del choices[role]
         return _from_tables(tables, choices).replace(name=files.name_of(source))

@@ -28,10 +28,12 @@ class HeldOut(Interactions):
     Attributes:
         history: What is known of their users. It is a model's input, and is never ranked.
         negatives: The items that the rows are ranked against, or None for the whole catalogue.
+        is_test: Lets `fit` refuse to validate on them.
     """
 
     history: Interactions
     negatives: Interactions | None = None
+    is_test: bool = False
 
     @classmethod
     def of(
@@ -87,8 +89,8 @@ def split(
 
     Args:
         data: What `load` returned.
-        protocol: One of `PROTOCOLS`. By default "given" for data that came with a test set, and
-            otherwise "leave_one_out".
+        protocol: One of `PROTOCOLS`. By default "given" for data that came with held-out
+            rows, and otherwise "leave_one_out".
         seed: Decides every random choice.
         min_rating: Rows rated lower are neither positives nor targets, but still count as seen.
         negatives: Rank each user's targets against this many sampled items, not the catalogue.
@@ -121,7 +123,8 @@ def split(
         test = _with_negatives(parts.test, negatives, rng) if fixed is None else parts.test
         parts = dataclasses.replace(parts, validation=validation, test=test)
     threshold = "" if min_rating is None else f", ratings of {data.min_rating:g} or more"
-    return dataclasses.replace(parts, protocol=f"{parts.protocol}{threshold}, {ranking}")
+    words, test = f"{parts.protocol}{threshold}, {ranking}", parts.test.replace(is_test=True)
+    return dataclasses.replace(parts, protocol=words, test=test)
 
 
 def hold_out_some(data: Interactions, seed: int) -> HeldOut:
@@ -178,8 +181,16 @@ def _last_of_each(data: Interactions, among: np.ndarray, rng: np.random.Generato
 def _leave_one_out(data: Interactions, rng: np.random.Generator, _: _Shares) -> Split:
     test = _last_of_each(data, data.is_positive, rng)
     validation = _last_of_each(data, data.is_positive & ~test, rng)
-    name = f"leave-one-out ({'random' if data.time is None else 'latest'} row)"
-    return _by_masks(name, data, validation, test)
+    return _by_masks(_leave_one_out_name(data), data, validation, test)
+
+
+def _leave_one_out_name(data: Interactions) -> str:
+    return f"leave-one-out ({'random' if data.time is None else 'latest'} row)"
+
+
+def _less_last_rows(data: Interactions, rng: np.random.Generator) -> tuple[Interactions, ...]:
+    held = _last_of_each(data, data.is_positive, rng)
+    return data.take(~held), data.take(held)
 
 
 def _cut(values: np.ndarray, shares: _Shares) -> tuple[np.ndarray, np.ndarray]:
@@ -223,23 +234,28 @@ def _held_out_users(data: Interactions, rng: np.random.Generator, shares: _Share
 
 
 def _given(data: Interactions, rng: np.random.Generator, _: _Shares) -> Split:
-    if data.given is None or data.given.test is None:
+    if data.given is None:
         raise InputError(f"{data.name} came with no test set. Give one as `test` when loading.")
-    known, name = data.replace(given=None), "given test set"
-    if data.given.validation is None:
-        held = _last_of_each(known, known.is_positive, rng)
-        train, validation = known.take(~held), known.take(held)
+    train, (validation, test) = data.replace(given=None), (data.given.validation, data.given.test)
+    name = "given test set" if validation is None else "given validation and test sets"
+    if validation is None:
         _log.info("Validation is one training row of each user.")
-    else:
-        train, validation = known, data.given.validation
-        known, name = known.union(validation), "given validation and test sets"
+        train, validation = _less_last_rows(train, rng)
+    elif test is None:
+        name = f"given validation set, {_leave_one_out_name(data)}"
+        train, test = _less_last_rows(train, rng)
+    assert test is not None
+    if data.min_rating is not None and test.rating is None:
+        _log.info("The test rows have no ratings, so min_rating leaves all of them as targets.")
+        name += " (test rows unrated, all targets)"
+    known = train.union(validation)
 
     def targets(rows: Interactions) -> Interactions:
         rows = rows.replace(min_rating=data.min_rating)
         return rows.take(rows.is_positive)
 
-    test = HeldOut.of(targets(data.given.test), known, data.given.negatives)
-    return Split(name, train, HeldOut.of(targets(validation), train), test, known, data)
+    to_test = HeldOut.of(targets(test), known, data.given.negatives)
+    return Split(name, train, HeldOut.of(targets(validation), train), to_test, known, data)
 
 
 PROTOCOLS: dict[str, Callable[[Interactions, np.random.Generator, _Shares], Split]] = {

@@ -52,6 +52,7 @@ def evaluate(
         on: "test" or "validation".
         block_size: Users scored at once. It affects only speed and memory.
     """
+    require_split(split)
     cutoffs = checked_cutoffs(cutoffs)
     if on not in ("test", "validation"):
         raise InputError(f"on={on!r} is not valid: it must be test or validation.")
@@ -81,6 +82,11 @@ def evaluate(
     )
 
 
+def require_split(split: object) -> None:
+    if not isinstance(split, Split):
+        raise InputError(f"Expected a split, not {type(split).__name__}. Pass what rcf.split gave.")
+
+
 def checked_cutoffs(cutoffs: int | Sequence[int | str]) -> list[int]:
     lengths = checked("cutoffs", cutoffs, tuple[int, ...], at_least=1, below=2**31)
     if not lengths:
@@ -99,6 +105,12 @@ def ranking_task(targets: HeldOut, protocol: str) -> RankingTask:
         raise InputError(
             f"No user has both a history and a held-out row under {protocol}. "
             "Use more data or another protocol."
+        )
+    reachable, seen = task.request.targets, task.request.excluded
+    if reachable is None or not (reachable > seen).nnz:
+        raise InputError(
+            "Every held-out row is a training row or has an item outside the catalogue, so none "
+            "can be found. Check that the right files were given."
         )
     return task
 

@@ -78,6 +78,8 @@ def lay_out(chunks: np.ndarray, capacity: int) -> tuple[np.ndarray, np.ndarray]:
 def pack(matrix: sparse.csr_array, users: np.ndarray, height: int) -> Iterator[tuple[slice, Rows]]:
     """Cuts a matrix into blocks of one shape, of at most `height` rows each.
 
+    Only a block that begins with an outsized row gets more room.
+
     Args:
         matrix: The rows to pack.
         users: The user number of each of them.
@@ -86,22 +88,35 @@ def pack(matrix: sparse.csr_array, users: np.ndarray, height: int) -> Iterator[t
     Yields:
         The rows of `matrix` that a block holds, and the block.
     """
-    lengths = np.diff(matrix.indptr)
-    chunks = chunk_counts(lengths)
+    chunks = chunk_counts(np.diff(matrix.indptr))
     before = np.concatenate([[0], chunks.cumsum()])
     # Several blocks are sized to the nearest power of two, so that they end up nearly full.
     usual = before[-1] if len(users) <= height else chunks.mean() * height / np.sqrt(2)
-    capacity = power_of_two(
-        max(min(usual * CHUNK, _MAX_CAPACITY), chunks.max(initial=0) * CHUNK, _MIN_CAPACITY)
-    )
-    items, values = (np.pad(each, (0, 1)) for each in (matrix.indices, matrix.data))
+    capacity = power_of_two(np.clip(usual * CHUNK, _MIN_CAPACITY, _MAX_CAPACITY))
     start = 0
     while start < len(users):
-        fitting = np.searchsorted(before, before[start] + capacity // CHUNK, "right") - 1
+        room = capacity
+        while room < chunks[start] * CHUNK:
+            room *= 4
+        fitting = np.searchsorted(before, before[start] + room // CHUNK, "right") - 1
         span = slice(start, start := min(start + height, int(fitting)))
-        row, offset = lay_out(chunks[span], capacity)
-        index = np.where(offset < lengths[span][row], matrix.indptr[span][row] + offset, -1)
         user = np.full(height, -1, np.int32)
         user[: span.stop - span.start] = users[span]
-        value, position = values[index].astype(np.float32), np.maximum(index, 0).astype(np.int32)
-        yield span, Rows(user, row, items[index].astype(np.int32), value, position, matrix.shape[1])
+        yield span, _block(matrix, span, user, room)
+
+
+def whole(matrix: sparse.csr_array) -> Rows:
+    """All of a matrix as one block."""
+    capacity = bucket(int(chunk_counts(np.diff(matrix.indptr)).sum()) * CHUNK)
+    return _block(matrix, slice(0, matrix.shape[0]), np.arange(matrix.shape[0]), capacity)
+
+
+def _block(matrix: sparse.csr_array, span: slice, user: np.ndarray, capacity: int) -> Rows:
+    starts = matrix.indptr[span.start : span.stop + 1]
+    lengths = np.diff(starts)
+    row, offset = lay_out(chunk_counts(lengths), capacity)
+    real, stored = offset < lengths[row], slice(starts[0], starts[-1])
+    item, value, index = (np.zeros(capacity, kind) for kind in (np.int32, np.float32, np.int32))
+    item[real], value[real] = matrix.indices[stored], matrix.data[stored]
+    index[real] = np.arange(starts[0], starts[-1])
+    return Rows(user, row, item, value, index, matrix.shape[1])

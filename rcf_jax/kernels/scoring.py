@@ -57,11 +57,14 @@ class BlockScorer:
         scores: From a block of histories to a new [rows, items] array.
         items: The size of the catalogue.
         working_width: The cells per row that `scores` needs on the way, if more than that.
+        scores_at: From (histories, rows, items) to the scores of those cells alone, if that is
+            cheaper than whole rows.
     """
 
     scores: Callable[[Rows], Any]
     items: int
     working_width: int = 0
+    scores_at: Callable[[Rows, Any, Any], Any] | None = None
 
     def top_k(self, request: Request, k: int, block_size: int | None = None) -> Lists:
         """Each user's best `k` items. Of equal scores, the lower item number wins."""
@@ -81,8 +84,14 @@ class BlockScorer:
         found = np.empty(pairs.nnz, np.float32)
 
         def look_up(block: tuple[slice, Rows]) -> None:
-            entries, row = _entries(pairs, block[0])
-            found[entries] = np.asarray(_finite(self.scores, block[1]))[row, pairs.indices[entries]]
+            span, rows = block
+            entries, row = _entries(pairs, span)
+            cells = row, pairs.indices[entries]
+            if self.scores_at is None:
+                found[entries] = np.asarray(_finite(self.scores, rows))[cells]
+            else:
+                padded = (_padded(each, power_of_two(max(len(row), 128))) for each in cells)
+                found[entries] = np.asarray(_finite(self.scores_at, rows, *padded))[: len(row)]
 
         _run_all(look_up, _blocks(request, max(self.items, self.working_width), None))
         return found

@@ -1,5 +1,6 @@
 """Implicit alternating least squares, as tuned by Rendle, Krichene, Zhang and Koren (2022)."""
 
+import collections
 import functools
 import math
 
@@ -57,10 +58,10 @@ class IALS(Method):
         return {"users": jnp.zeros((data.shape[0], self.dim)), "items": items}
 
     def phases(self, data: Interactions) -> list[Phase]:
-        def prepare(data: Interactions) -> tuple[Rows, Rows]:
+        def prepare(data: Interactions) -> tuple[list[Rows], ...]:
             return _stacked(data.positives), _stacked(data.positives.T.tocsr())
 
-        def sweep(params: Params, blocks: tuple[Rows, Rows], _: jax.Array) -> Params:
+        def sweep(params: Params, blocks: tuple[list[Rows], ...], _: jax.Array) -> Params:
             users = _solve(
                 self._against(params["items"]), blocks[0], params["users"], self.solver_steps
             )
@@ -86,19 +87,30 @@ class IALS(Method):
         return _against(table, self.unobserved_weight, self.penalty)
 
 
-def _stacked(matrix: sparse.csr_array) -> Rows:
+def _stacked(matrix: sparse.csr_array) -> list[Rows]:
+    """The matrix in blocks, as one stack for each size of block."""
     height = block_rows(matrix.shape[0], 64 if jax.default_backend() == "cpu" else 4096)
-    blocks = [block for _, block in pack(matrix, np.arange(matrix.shape[0]), height)]
-    return jax.tree.map(lambda *arrays: jnp.asarray(np.stack(arrays)), *blocks)
+    by_size = collections.defaultdict(list)
+    for _, block in pack(matrix, np.arange(matrix.shape[0]), height):
+        by_size[len(block.item)].append(block)
+    return [
+        jax.tree.map(lambda *arrays: jnp.asarray(np.stack(arrays)), *blocks)
+        for blocks in by_size.values()
+    ]
 
 
 _against = outer_jit(ImplicitRidge.against)
 
 
 @functools.partial(outer_jit, donate_argnames="table")
-def _solve(problem: ImplicitRidge, blocks: Rows, table: jax.Array, steps: int) -> jax.Array:
-    solved = jax.lax.map(lambda rows: problem.solve(rows, table[rows.user], steps), blocks)
-    return table.at[blocks.user].set(solved, mode="drop", wrap_negative_indices=False)
+def _solve(problem: ImplicitRidge, stacks: list[Rows], table: jax.Array, steps: int) -> jax.Array:
+    def solve(rows: Rows) -> jax.Array:
+        return problem.solve(rows, table[rows.user], steps)
+
+    for blocks in stacks:
+        solved = jax.lax.map(solve, blocks)
+        table = table.at[blocks.user].set(solved, mode="drop", wrap_negative_indices=False)
+    return table
 
 
 @outer_jit

@@ -34,8 +34,9 @@ class Method(Settings, abc.ABC):
 
     @property
     def name(self) -> str:
+        """The registered name, or else the class's full one, which no other method can have."""
         names = (name for name, kind in METHODS.items() if kind is type(self))
-        return next(names, type(self).__name__.lower())
+        return next(names, f"{type(self).__module__}.{type(self).__qualname__}")
 
 
 METHODS: dict[str, type[Method]] = {}
@@ -61,4 +62,10 @@ def method_of(method: str | Method | type[Method], settings: dict[str, Any]) -> 
         if method not in METHODS:
             raise unknown_name("method", method, METHODS)
         method = METHODS[method]
-    return (method() if isinstance(method, type) else method).replace(**settings)
+    method = method() if isinstance(method, type) else method
+    for name in {"adversarial", "denoise"} & settings.keys() - method.settings.keys():
+        raise InputError(
+            f"{method.name} cannot take {name}, which needs a loss that is lowered by gradient "
+            "descent. Use it with a method such as bpr or multvae."
+        )
+    return method.replace(**settings)

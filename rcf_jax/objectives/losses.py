@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple, Protocol
 
 import jax
+import jax.numpy as jnp
 
 Params = dict[str, Any]
 
@@ -17,6 +18,7 @@ class Losses(NamedTuple):
         row: [n] Its position in the training data, the same in every epoch.
         unobserved: The loss on pairs that are not listed, such as a dense row's zeros.
         regulariser: Penalties and priors.
+        user: [n] For a batch of whole histories, which of them each interaction belongs to.
     """
 
     loss: jax.Array
@@ -25,9 +27,27 @@ class Losses(NamedTuple):
     row: jax.Array
     unobserved: jax.Array | float = 0.0
     regulariser: jax.Array | float = 0.0
+    user: jax.Array | None = None
+
+    @classmethod
+    def of_total(cls, total: jax.Array) -> "Losses":
+        """A loss that does not divide among interactions, such as a critic's."""
+        nothing = jnp.zeros(0)
+        return cls(nothing, nothing, nothing, nothing.astype(int), total)
+
+    @property
+    def is_positive(self) -> jax.Array:
+        return (self.label > 0) & (self.weight > 0)
+
+    def misfit(self) -> jax.Array:
+        return (self.weight * self.loss).sum() + self.unobserved
 
     def total(self) -> jax.Array:
-        return (self.weight * self.loss).sum() + self.unobserved + self.regulariser
+        return self.misfit() + self.regulariser
+
+
+def cross_entropy(logit: jax.Array, label: jax.Array | float) -> jax.Array:
+    return jax.nn.softplus(logit) - label * logit
 
 
 class Objective(Protocol):

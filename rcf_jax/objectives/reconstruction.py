@@ -7,9 +7,10 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
-from rcf_jax.kernels.products import take
+from rcf_jax.kernels.products import row_sums, take
 from rcf_jax.kernels.rows import Rows
-from rcf_jax.objectives.losses import Losses, Params
+from rcf_jax.networks.layers import apply
+from rcf_jax.objectives.losses import Losses, Params, cross_entropy
 
 # From logits and rows to the loss of each entry, and of each row's zeros together.
 Likelihood = Callable[[jax.Array, Rows], tuple[jax.Array, jax.Array]]
@@ -32,8 +33,13 @@ def _per_cell(loss: Callable[[jax.Array, float], jax.Array]) -> Likelihood:
 LIKELIHOODS: dict[str, Likelihood] = {
     "multinomial": multinomial,
     "gaussian": _per_cell(lambda logit, target: (logit - target) ** 2 / 2),
-    "logistic": _per_cell(lambda logit, target: jax.nn.softplus(logit) - target * logit),
+    "logistic": _per_cell(cross_entropy),
 }
+
+
+def shares(rows: Rows) -> jax.Array:
+    """Weights that take the mean over a batch's users, leaving out its padding."""
+    return (rows.user >= 0) / (rows.user >= 0).sum()
 
 
 class Reconstruction(struct.PyTreeNode):
@@ -43,6 +49,7 @@ class Reconstruction(struct.PyTreeNode):
         network: Maps (rows, dropout, key) to logits and each row's KL divergence.
         confidence: The weight of a one; a zero has weight 1.
         anneal: The share of the run after which β stays at `beta`.
+        negatives: Makes a row's zeros weigh as much as this many sampled for each of its ones.
     """
 
     network: nn.Module = struct.field(pytree_node=False)
@@ -51,11 +58,15 @@ class Reconstruction(struct.PyTreeNode):
     confidence: float = 1.0
     beta: float = 0.0
     anneal: float = 0.0
+    negatives: float | None = None
 
     def __call__(self, params: Params, rows: Rows, key: jax.Array, progress: jax.Array) -> Losses:
-        logits, divergence = self.network.apply({"params": params}, rows, self.dropout, key)
+        logits, divergence = apply(self.network, params, rows, self.dropout, key)
         ones, zeros = self.likelihood(logits, rows)
-        share = (rows.user >= 0) / (rows.user >= 0).sum()
+        if self.negatives is not None:
+            count = row_sums(rows, rows.value)
+            zeros *= self.negatives * count / jnp.maximum(rows.width - count, 1)
+        share = shares(rows)
         beta = self.beta * jnp.where(progress < self.anneal, jnp.divide(progress, self.anneal), 1)
         return Losses(
             loss=ones,
@@ -64,4 +75,5 @@ class Reconstruction(struct.PyTreeNode):
             row=rows.index,
             unobserved=(share * zeros).sum(),
             regulariser=beta * (share * divergence).sum(),
+            user=rows.row,
         )

@@ -54,6 +54,10 @@ class Model:
 
     def with_history(self, rows: Interactions) -> "Model":
         """The same parameters, knowing `rows` too. New users join; new items are left out."""
+        if not isinstance(rows, Interactions):
+            raise InputError(
+                f"Expected rows, not {type(rows).__name__}. Pass it to rcf.load first."
+            )
         return dataclasses.replace(self, history=self.history.union(rows))
 
     def save(self, folder: PathLike) -> None:
@@ -214,9 +218,9 @@ class Model:
         return pa.table(columns)
 
 
-def restore(folder: PathLike) -> Model:
-    """Opens a folder written by `Model.save`."""
-    return Model(*storage.read(folder))
+def restore(folder: PathLike, method: type[Method] | None = None) -> Model:
+    """Opens a folder written by `Model.save`. A method that is not registered needs its class."""
+    return Model(*storage.read(folder, method))
 
 
 def _known(vocabulary: Vocabulary, ids: Any, kind: str) -> np.ndarray:

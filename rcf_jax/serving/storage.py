@@ -11,6 +11,7 @@ import secrets
 import zipfile
 from typing import Any
 
+import filelock
 import jax
 import numpy as np
 import pyarrow as pa
@@ -27,8 +28,8 @@ from rcf_jax.objectives.losses import Params
 FORMAT = "rcf-jax model"
 FORMAT_VERSION = 1
 
-_MANIFEST = "model.json"
-_OWN_FILE = re.compile(r"\.?(arrays-[0-9a-f]{8}\.npz|model\.json(?=\.draft))(\.draft)?")
+_MANIFEST, _LOCK = "model.json", ".lock"
+_OWN_FILE = re.compile(r"\.?(arrays-[0-9a-f]{8}\.npz|model\.json(?=\.draft))(\.draft)?|\.lock")
 
 
 def is_model(folder: pathlib.Path) -> bool:
@@ -72,16 +73,16 @@ def write(
         "training": training,
     }
     folder.mkdir(parents=True, exist_ok=True)
-    with files.replacing(folder / archive) as file:
-        np.savez(file, allow_pickle=False, **traverse_util.flatten_dict(tree, sep="/"))
-    files.write_json(folder / _MANIFEST, manifest)
-    for path in folder.iterdir():
-        if path.name != archive and _OWN_FILE.fullmatch(path.name):
-            path.unlink()
+    with filelock.FileLock(folder / _LOCK):  # two saves must not remove each other's archives
+        with files.replacing(folder / archive) as file:
+            np.savez(file, allow_pickle=False, **traverse_util.flatten_dict(tree, sep="/"))
+        files.write_json(folder / _MANIFEST, manifest)
+        for path in folder.iterdir():
+            if path.name not in (archive, _LOCK) and _OWN_FILE.fullmatch(path.name):
+                path.unlink()
 
 
-def read(folder: files.PathLike) -> tuple[Method, Params, Interactions, dict[str, Any]]:
-    folder = pathlib.Path(folder).expanduser()
+def read_manifest(folder: pathlib.Path) -> dict[str, Any]:
     if not is_model(folder):
         hint = f"Use {folder / 'model'}." if is_model(folder / "model") else "Train one first."
         raise InputError(f"{folder} is not a saved model. {hint}")
@@ -91,10 +92,18 @@ def read(folder: files.PathLike) -> tuple[Method, Params, Interactions, dict[str
             f"{folder} has format version {manifest['format_version']}, and this rcf-jax reads up "
             f"to {FORMAT_VERSION}. Upgrade rcf-jax."
         )
-    if manifest["method"] not in METHODS:
+    return manifest
+
+
+def read(
+    folder: files.PathLike, kind: type[Method] | None = None
+) -> tuple[Method, Params, Interactions, dict[str, Any]]:
+    folder = pathlib.Path(folder).expanduser()
+    manifest = read_manifest(folder)
+    if kind is None and manifest["method"] not in METHODS:
         raise InputError(
             f"{folder} holds the method {manifest['method']!r}, which is not registered. "
-            "Import the code that registers it, or name that file with --plugin."
+            "Import the code that registers it, name that file with --plugin, or pass its class."
         )
     try:
         with np.load(folder / manifest["arrays"], allow_pickle=False) as archive:
@@ -111,5 +120,5 @@ def read(folder: files.PathLike) -> tuple[Method, Params, Interactions, dict[str
         **tree["history"],
         **manifest["data"],
     )
-    method = method_of(manifest["method"], manifest["settings"])
+    method = method_of(kind or manifest["method"], manifest["settings"])
     return method, jax.device_put(tree.get("params", {})), history, manifest["training"]

@@ -4,6 +4,7 @@ import dataclasses
 import importlib.metadata
 import importlib.util
 import inspect
+import marshal
 import pathlib
 import platform
 import re
@@ -38,9 +39,8 @@ def import_plugin(path: files.PathLike) -> None:
 
 def identity(method: Method, split: Split, seed: int, refit: bool, code: Code) -> dict[str, Any]:
     """All that decides the trained model, as JSON values that are the same on any machine."""
-    modules = map(inspect.getmodule, _own_classes(method))
-    sources = [*code, *filter(None, (getattr(module, "__file__", None) for module in modules))]
-    texts = sorted({pathlib.Path(source).read_bytes().hex() for source in sources})
+    sources = [pathlib.Path(path).read_bytes() for path in code]
+    texts = sorted({text.hex() for text in (*sources, *map(_source, _own_classes(method)))})
     return {
         "method": method.name,
         "settings": method.settings,
@@ -83,6 +83,16 @@ def versions() -> dict[str, str]:
     libraries = ("jax", "jaxlib", "flax", "optax", "numpy")
     own = {"rcf_jax": __version__, "python": platform.python_version()}
     return own | {name: importlib.metadata.version(name) for name in libraries}
+
+
+def _source(kind: type) -> bytes:
+    """The class's file or, for one from a notebook, the compiled code of its functions."""
+    path = pathlib.Path(getattr(inspect.getmodule(kind), "__file__", None) or "")
+    if path.is_file():
+        return path.read_bytes()
+    members = (getattr(each, "fget", each) for each in vars(kind).values())
+    written = (each for each in members if inspect.isfunction(each) and each.__name__[:2] != "__")
+    return marshal.dumps([each.__code__ for each in written], 2)
 
 
 def _own_classes(method: Method) -> list[type]:

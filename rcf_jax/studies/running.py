@@ -11,6 +11,7 @@ import pandas as pd
 
 from rcf_jax import files
 from rcf_jax.data.splits import Split
+from rcf_jax.errors import InputError
 from rcf_jax.evaluation import results
 from rcf_jax.fitting import Trainer
 from rcf_jax.methods.method import Method, method_of
@@ -68,6 +69,7 @@ def run(
         refit: Whether to train again on training plus validation before the test.
         code: Source files that the result depends on, beside the method's own.
     """
+    results.require_split(split)
     method, cutoffs = method_of(method, settings), results.checked_cutoffs(cutoffs)
     trainer = Trainer(seed=seed, progress=progress)
     results.ranking_task(results.true_targets(split.test), split.protocol)  # fail before training
@@ -78,14 +80,15 @@ def run(
 
     with workfolder.claim(folder, job, (MODEL, _METRICS, _REPORT, _CHECKPOINTS)):
         if storage.is_model(folder / MODEL):
+            model = _own_model(folder / MODEL, method, job)
             _log.info("%s already holds this model, so it is only tested.", folder)
-            model = restore(folder / MODEL)
         else:
             if (folder / _CHECKPOINTS).exists():
                 _log.info("Resuming the run in %s.", folder)
             trainer = trainer.replace(folder=folder / _CHECKPOINTS)
             model = jobs.timed_fit(trainer, method, split, refit)
-            model = dataclasses.replace(model, history=split.everything)
+            training = model.training | {"job": workfolder.digest(job)}
+            model = dataclasses.replace(model, history=split.everything, training=training)
             model.save(folder / MODEL)
         shutil.rmtree(folder / _CHECKPOINTS, ignore_errors=True)
 
@@ -97,6 +100,13 @@ def run(
         files.write_json(folder / _METRICS, record)
         files.write_text(folder / _REPORT, page.render(record, model.training["curve"], examples))
     return Run(folder, model, result, record, examples)
+
+
+def _own_model(folder: pathlib.Path, method: Method, job: dict[str, Any]) -> Model:
+    """Any other model might have learned from the test rows."""
+    if storage.read_manifest(folder)["training"].get("job") != workfolder.digest(job):
+        raise InputError(f"{folder} was not saved by this run. Move it, or choose another workdir.")
+    return restore(folder, type(method))
 
 
 def _record(

@@ -6,13 +6,13 @@ from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
-import optax
-from flax import struct
 
 from rcf_jax.data.interactions import Interactions
 from rcf_jax.kernels.compiling import outer_jit
-from rcf_jax.objectives.losses import Objective, Params
+from rcf_jax.kernels.rows import bucket
+from rcf_jax.objectives.losses import Params
 from rcf_jax.training.phases import Phase, State
+from rcf_jax.training.updates import Update, UpdateState
 
 _VALIDATIONS = 20
 
@@ -27,54 +27,6 @@ class Batches(Protocol):
         """The batch that a line of the plan stands for."""
 
 
-# A pytree that maps progress, from 0 to 1, to that step's Optax transformation.
-Optimiser = Callable[[Any], optax.GradientTransformation]
-
-
-class CosineAdam(struct.PyTreeNode):
-    """Adam whose rate falls to zero over the phase, with decoupled decay of the matrices."""
-
-    learning_rate: float
-    weight_decay: float = 0.0
-
-    def __call__(self, progress: Any) -> optax.GradientTransformation:
-        return optax.adamw(
-            self.learning_rate * (1 + jnp.cos(jnp.pi * progress)) / 2,
-            weight_decay=self.weight_decay,
-            mask=functools.partial(jax.tree.map, lambda leaf: leaf.ndim > 1),
-        )
-
-
-class Update(struct.PyTreeNode):
-    """One optimiser lowering one objective.
-
-    Attributes:
-        trains: The top-level parameters that it moves; all by default. It keeps no state for the
-            others, so momentum cannot move them either.
-    """
-
-    objective: Objective
-    optimiser: Optimiser
-    trains: tuple[str, ...] | None = struct.field(pytree_node=False, default=None)
-
-    def init(self, params: Params) -> optax.OptState:
-        return self.optimiser(0.0).init(self._part(params))
-
-    def step(
-        self, params: Params, state: optax.OptState, batch: Any, key: jax.Array, progress: jax.Array
-    ) -> tuple[Params, optax.OptState, jax.Array]:
-        def total(part: Params) -> jax.Array:
-            return self.objective(params | part, batch, key, progress).total()
-
-        part = self._part(params)
-        loss, gradient = jax.value_and_grad(total)(part)
-        change, state = self.optimiser(progress).update(gradient, state, part)
-        return params | optax.apply_updates(part, change), state, loss
-
-    def _part(self, params: Params) -> Params:
-        return {name: params[name] for name in self.trains or params}
-
-
 def descent(
     name: str,
     *updates: Update,
@@ -84,9 +36,11 @@ def descent(
 ) -> Phase:
     """A phase in which `updates` take turns on every batch, each with its own optimiser state."""
 
-    def run_epoch(state: State, data: Batches, key: jax.Array) -> tuple[State, jax.Array]:
+    def run_epoch(
+        state: State, data: tuple[Batches, int], key: jax.Array
+    ) -> tuple[State, jax.Array]:
         params, own, losses = run_steps(
-            state.params, state.own, updates, data, key, state.epoch, epochs
+            state.params, state.own, updates, data[0], key, state.epoch, epochs
         )
         return State(params, own, state.epoch + 1), losses
 
@@ -98,28 +52,28 @@ def descent(
     return Phase(
         name=name,
         epochs=epochs,
-        prepare=batches,
-        init=lambda params, _: _init(params, updates),
+        prepare=lambda data: (batches(data), len(data)),
+        init=lambda params, data: _init(params, updates, bucket(data[1])),
         run_epoch=run_epoch,
         **usual | phase,
     )
 
 
-@jax.jit
-def _init(params: Params, updates: Sequence[Update]) -> list[optax.OptState]:
-    return [update.init(params) for update in updates]
+@functools.partial(jax.jit, static_argnames="rows")
+def _init(params: Params, updates: Sequence[Update], rows: int) -> list[UpdateState]:
+    return [update.init(params, rows) for update in updates]
 
 
 @functools.partial(outer_jit, donate_argnames=("params", "states"))
 def run_steps(
     params: Params,
-    states: list[optax.OptState],
+    states: list[UpdateState],
     updates: Sequence[Update],
     data: Batches,
     key: jax.Array,
     epoch: int,
     epochs: int,
-) -> tuple[Params, list[optax.OptState], jax.Array]:
+) -> tuple[Params, list[UpdateState], jax.Array]:
     """One epoch. Returns the new parameters and states, and each step's summed loss."""
     plan_key, key = jax.random.split(key)
     plan = data.plan(plan_key)

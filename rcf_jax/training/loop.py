@@ -1,6 +1,7 @@
 """The one loop. It runs phases, validates, stops, reports and checkpoints."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -49,7 +50,7 @@ class _Run:
     own: Any = None
     kept: Params | None = None
     epoch: int = 0
-    best_epoch: int = 0
+    best_epoch: int | None = None
     score: float | None = None
     stops: list[int] = dataclasses.field(default_factory=list)
     curve: list[Epoch] = dataclasses.field(default_factory=list)
@@ -93,17 +94,25 @@ def train(
         fresh = phase.init(run.params, prepared)
         run.own = jax.tree.unflatten(jax.tree.structure(fresh), run.own) if run.epoch else fresh
         del fresh
+        judge = validate and functools.partial(_judge, validate, phase, data)
+        if phase.refines and run.score is not None and not run.epoch:
+            run.kept, run.best_epoch = _copy(run.params), 0
         while run.epoch < last_epoch and not _out_of_patience(phase, run):
             epoch_key = jax.random.fold_in(phase_keys[number], run.epoch)
-            _advance(run, phase, prepared, epoch_key, validate)
+            _advance(run, phase, prepared, epoch_key, judge)
             if report:
                 report(phase, run.curve[-1])
             if checkpoints and run.epoch < last_epoch and checkpoints.due():
                 run.save(checkpoints)
-        _finish(run, phase, validate)
+        _finish(run, phase, judge)
         if checkpoints and checkpoints.due():
             run.save(checkpoints)
-    return Trained(run.params, tuple(run.stops), run.score, tuple(Epoch(*e) for e in run.curve))
+    params = phases[-1].present(run.params, data) if phases else run.params
+    return Trained(params, tuple(run.stops), run.score, tuple(Epoch(*e) for e in run.curve))
+
+
+def _judge(validate: Callable[[Params], float], phase: Phase, data: Any, params: Params) -> float:
+    return validate(phase.present(params, data))
 
 
 def _advance(
@@ -120,7 +129,7 @@ def _advance(
         run.kept = _mean_with(run.kept or run.params, run.params, run.epoch)
     elif phase.keep == "last":
         run.score = score
-    elif score is not None and (not run.best_epoch or run.score is None or score >= run.score):
+    elif score is not None and (run.best_epoch is None or run.score is None or score >= run.score):
         # A copy, because the next epoch overwrites its input.
         run.kept, run.best_epoch, run.score = _copy(run.params), run.epoch, score
     loss = float(losses.mean(dtype=np.float64)) if losses.size else None
@@ -128,7 +137,7 @@ def _advance(
 
 
 def _out_of_patience(phase: Phase, run: _Run) -> bool:
-    if phase.patience is None or not run.best_epoch:
+    if phase.patience is None or run.best_epoch is None:
         return False
     just_validated = run.epoch % phase.validate_every == 0
     return just_validated and run.epoch - run.best_epoch >= phase.patience
@@ -138,8 +147,8 @@ def _finish(run: _Run, phase: Phase, validate: Callable[[Params], float] | None)
     run.params = run.kept or run.params
     if validate and phase.keep == "average":
         run.score = validate(run.params)
-    run.stops.append(run.best_epoch or run.epoch)
-    run.own, run.kept, run.epoch, run.best_epoch = None, None, 0, 0
+    run.stops.append(run.epoch if run.best_epoch is None else run.best_epoch)
+    run.own, run.kept, run.epoch, run.best_epoch = None, None, 0, None
 
 
 def _refuse_divergence(phase: Phase, state: State, losses: np.ndarray) -> None:

@@ -1,7 +1,7 @@
 """A method is a list of phases. These are the kinds that need no gradient."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -34,6 +34,9 @@ class Phase:
             their mean over the epochs.
         patience: A phase that keeps the best stops after this many epochs without a better one.
         validate_every: Epochs between validations.
+        refines: The parameters that it starts from compete to be the best, as epoch 0.
+        present: From (params, training rows) to what is scored, if that needs more than training
+            does. It is applied before each validation, and to the result of the last phase.
     """
 
     name: str
@@ -44,6 +47,8 @@ class Phase:
     keep: Literal["best", "last", "average"] = "best"
     patience: int | None = None
     validate_every: int = 1
+    refines: bool = False
+    present: Callable[[Params, Interactions], Params] = lambda params, data: params
 
 
 def sweeps(name: str, sweep: Callable[[Params, Any, jax.Array], Params], **phase: Any) -> Phase:
@@ -58,3 +63,24 @@ def sweeps(name: str, sweep: Callable[[Params, Any, jax.Array], Params], **phase
 def closed_form(name: str, solve: Callable[[Interactions], Params]) -> Phase:
     """A phase that computes parameters from the rows in one go."""
     return sweeps(name, lambda params, data, _: params | solve(data), epochs=1, keep="last")
+
+
+def in_turn(name: str, parts: Sequence[Phase], order: Sequence[int]) -> Phase:
+    """A phase whose epoch is an epoch of each of `parts` in `order`, where one may recur.
+
+    Each part keeps its own state. The first one's data, length and stopping rule serve for all.
+    """
+
+    def run_epoch(state: State, data: Any, key: jax.Array) -> tuple[State, Any]:
+        params, own, losses = state.params, list(state.own), []
+        for at, turn_key in zip(order, jax.random.split(key, len(order)), strict=True):
+            (params, own[at], _), loss = parts[at].run_epoch(
+                State(params, own[at], state.epoch), data, turn_key
+            )
+            losses.append(loss)
+        return State(params, own, state.epoch + 1), np.concatenate(losses)
+
+    def init(params: Params, data: Any) -> list[Any]:
+        return [part.init(params, data) for part in parts]
+
+    return dataclasses.replace(parts[0], name=name, init=init, run_epoch=run_epoch)

@@ -222,3 +222,18 @@ def test_a_first_line_that_counts_the_columns_is_ambiguous(tmp_path):
         load(path)
     assert len(load(path, format="headerless")) == 3
     assert len(load(path, format="header", columns={"user": 0, "item": 1})) == 2
+
+
+@pytest.mark.parametrize("delimiter", "| ")
+def test_a_decimal_comma_in_every_row_is_no_delimiter(tmp_path, delimiter):
+    (tmp_path / "rows.txt").write_text("1|10|4,5\n2|10|3,5\n".replace("|", delimiter))
+    assert load(tmp_path / "rows.txt").rating.tolist() == [4.5, 3.5]
+
+
+def test_only_the_test_rows_need_the_label():
+    train = pd.DataFrame({"user": [1, 2], "item": [1, 2]})
+    test = pd.DataFrame({"user": [1, 2], "item": [2, 1], "clicked": [0, 1]})
+    labels = load(train, test=test, columns={"label": "clicked"}).given.test.label
+    assert labels.tolist() == [False, True]
+    with pytest.raises(InputError, match="'clickd'"):
+        load(train, columns={"label": "clickd"})

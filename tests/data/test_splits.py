@@ -123,6 +123,12 @@ def test_given_files_are_taken_as_they_are(pairs):
     assert len(split.everything) == 7
 
 
+def test_a_validation_file_alone_leaves_one_out_for_the_test(pairs):
+    split = rcf.split(pairs("a:x,y b:x,z", validation="a:z"))
+    assert [len(part) for part in (split.train, split.validation, split.test)] == [2, 1, 2]
+    assert "given validation set, leave-one-out" in split.protocol
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -121,6 +121,12 @@ def test_a_split_with_no_target_is_an_error(pairs):
         rcf.evaluate(rcf.fit("popular", split.train), split)
 
 
+def test_a_test_set_that_nothing_could_hit_is_an_error(pairs):
+    split = rcf.split(pairs("a:x,y b:x,z", test="a:x b:new"))
+    with pytest.raises(rcf.InputError, match="none can be found"):
+        rcf.evaluate(rcf.fit("popular", split.train), split)
+
+
 def test_a_hundred_thousand_users_by_as_many_items():
     size = 100_000
     user, rng = np.arange(size), np.random.default_rng(0)

@@ -22,14 +22,20 @@ def one_block(matrix):
 
 
 @given(st.integers(0, 1000), st.integers(1, 40), st.sampled_from([0, 0.01, 0.9]))
-def test_blocks_have_one_shape_and_hold_every_row(seed, height, density):
+def test_blocks_hold_every_row(seed, height, density):
     matrix = random_rows((30, 3000), density, seed)
     blocks = list(pack(matrix, np.arange(30) + 5, height))
-    assert len({(rows.shape, len(rows.item)) for _, rows in blocks}) == 1
     rebuilt = sparse.vstack([rows.to_scipy()[np.flatnonzero(rows.user >= 0)] for _, rows in blocks])
     np.testing.assert_array_equal(rebuilt.toarray(), matrix.toarray())
     users = np.concatenate([rows.user[rows.user >= 0] for _, rows in blocks])
     np.testing.assert_array_equal(users, np.arange(30) + 5)
+
+
+def test_one_long_row_enlarges_one_block():
+    matrix = sparse.vstack([sparse.eye_array(1000, 20_000), np.ones((1, 20_000))], format="csr")
+    sizes = [len(rows.item) for _, rows in pack(matrix, np.arange(1001), 64)]
+    assert len(set(sizes[:-1])) == 1
+    assert sizes[0] < 20_000 <= sizes[-1]
 
 
 @pytest.mark.parametrize("batch_size", [1, 7, 1000])

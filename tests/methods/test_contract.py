@@ -9,8 +9,10 @@ import pandas as pd
 import pytest
 
 import rcf_jax as rcf
+from rcf_jax.methods.gradient import GradientMethod
+from rcf_jax.training import descent
 
-QUICK = {"epochs": 25, "latent": 16, "dim": 8, "batch_size": 32}
+QUICK = {"latent": 16, "dim": 8, "mlp_dim": 8, "width": 32, "components": 5}
 
 
 def quick(name):
@@ -77,6 +79,23 @@ def test_requests_do_not_recompile_and_may_overlap(model, caplog):
     assert "Compiling" not in caplog.text
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
         pd.testing.assert_frame_equal(pd.concat(pool.map(serve, range(1, 40))), pd.concat(alone))
+
+
+@pytest.mark.parametrize("platform", ["tpu", "cuda"])
+def test_gradient_steps_lower_for_accelerators(name, split, platform, monkeypatch):
+    if not issubclass(rcf.METHODS[name], GradientMethod):
+        pytest.skip("it has no gradient step")
+    run_steps, programs = descent.run_steps, []
+
+    def lower(params, states, *others):
+        traced = run_steps.trace(params, states, *others)
+        programs.append(traced.lower(lowering_platforms=(platform,)).as_text())
+        return params, states, np.zeros(1)
+
+    monkeypatch.setattr(descent, "run_steps", lower)
+    rcf.fit(name, split.train, validation=False, epochs=1, **quick(name))
+    assert programs
+    assert not any("callback" in program for program in programs)
 
 
 def test_awkward_users_and_items(name, pairs):

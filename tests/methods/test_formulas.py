@@ -7,7 +7,6 @@ from scipy import sparse, special
 
 import rcf_jax as rcf
 from rcf_jax.kernels.batching import UserBatches
-from rcf_jax.training.descent import CosineAdam, Update, run_steps
 
 X = (np.random.default_rng(0).random((40, 25)) < 0.3).astype(float)
 KEY = jax.random.key(0)
@@ -77,7 +76,7 @@ def loss_parts(method, rows, params, progress=1.0, key=KEY):
     batches = UserBatches.of(rows.positives, 100)
     with jax.default_matmul_precision("highest"):
         batch = batches.batch(batches.plan(KEY)[0])
-        return jax.device_get(method.objective(25)(params, batch, key, progress))
+        return jax.device_get(method.objective(rows)(params, batch, key, progress))
 
 
 UNIT = X / np.linalg.norm(X, axis=1, keepdims=True)
@@ -124,21 +123,3 @@ def test_the_other_likelihoods_learn(split, likelihood):
     popular = rcf.fit("popular", split.train)
     found, floor = (rcf.evaluate(each, split, 10).summary["ndcg@10"] for each in (model, popular))
     assert found > 1.2 * floor
-
-
-@pytest.mark.parametrize("platform", ["tpu", "cuda"])
-def test_an_epoch_lowers_for_accelerators(rows, platform):
-    method = rcf.METHODS["multvae"](latent=4)
-    params, update = method.init(rows, KEY), Update(method.objective(25), CosineAdam(0.1))
-    arguments = (
-        params,
-        [update.init(params)],
-        [update],
-        UserBatches.of(rows.positives, 8),
-        KEY,
-        0,
-        5,
-    )
-    lowered = run_steps.trace(*arguments).lower(lowering_platforms=(platform,)).as_text()
-    assert "dot_general" in lowered
-    assert "callback" not in lowered

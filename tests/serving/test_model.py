@@ -1,3 +1,4 @@
+import concurrent.futures
 import json
 
 import numpy as np
@@ -111,12 +112,28 @@ def test_saving_replaces_a_model_and_nothing_else(popular, ease, tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
     popular.save(tmp_path)
     assert rcf.restore(tmp_path).method == popular.method
-    assert sorted(path.suffix for path in tmp_path.iterdir()) == [".json", ".npz", ".txt"]
+    assert sorted(path.suffix for path in tmp_path.iterdir()) == ["", ".json", ".npz", ".txt"]
     (tmp_path / "model.json").write_text("{}")
     for target in (tmp_path, tmp_path / "notes.txt"):
         with pytest.raises(rcf.InputError, match="not a saved model"):
             ease.save(target)
     assert (tmp_path / "model.json").read_text() == "{}"
+
+
+def test_saves_at_once_leave_a_whole_model(popular, tmp_path):
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        list(pool.map(popular.save, [tmp_path] * 20))
+    assert items(rcf.restore(tmp_path), "c") == "yz"
+
+
+def test_an_unregistered_class_is_never_taken_for_a_built_in(data, tmp_path):
+    class Popular(rcf.METHODS["popular"]):
+        pass
+
+    rcf.fit(Popular, data).save(tmp_path)
+    with pytest.raises(rcf.InputError, match="not registered"):
+        rcf.restore(tmp_path)
+    assert type(rcf.restore(tmp_path, Popular).method) is Popular
 
 
 def test_a_failed_save_leaves_the_old_model(popular, ease, tmp_path, monkeypatch):

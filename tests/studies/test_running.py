@@ -81,6 +81,26 @@ def test_a_strangers_files_are_never_overwritten(split, tmp_path):
     assert contents(tmp_path) == {tmp_path / "metrics.json": b"mine"}
 
 
+def test_a_model_saved_over_the_runs_own_is_never_tested(data, split, tmp_path):
+    rcf.run("popular", split, tmp_path)
+    rcf.fit("popular", data).save(tmp_path / "model")
+    with pytest.raises(rcf.InputError, match="not saved by this run"):
+        rcf.run("popular", split, tmp_path)
+
+
+def test_an_edited_method_with_no_file_is_another_job(split, tmp_path):
+    def define(sign):
+        space = {"__name__": "notebook", "Popular": rcf.METHODS["popular"]}
+        body = f"return super().scorer(dict(counts={sign}params['counts']))"
+        exec(f"class Mine(Popular):\n def scorer(self, params): {body}", space)
+        return space["Mine"]
+
+    first, again = (rcf.run(define("+"), split, tmp_path).result.summary for _ in range(2))
+    assert first == again
+    with pytest.raises(rcf.InputError, match="plug-in code"):
+        rcf.run(define("-"), split, tmp_path)
+
+
 def test_a_second_run_at_once_is_refused(split, tmp_path):
     with filelock.FileLock(tmp_path / ".lock"), pytest.raises(rcf.InputError, match="Another run"):
         rcf.run("popular", split, tmp_path)

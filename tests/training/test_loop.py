@@ -11,9 +11,10 @@ from flax import struct
 from rcf_jax import DivergenceError, InputError
 from rcf_jax.objectives.losses import Losses
 from rcf_jax.training.checkpoints import Checkpoints
-from rcf_jax.training.descent import CosineAdam, Update, descent
+from rcf_jax.training.descent import descent
 from rcf_jax.training.loop import train
 from rcf_jax.training.phases import closed_form, sweeps
+from rcf_jax.training.updates import CosineAdam, Update
 
 KEY = jax.random.key(0)
 
@@ -94,12 +95,12 @@ def game(rate=0.05, **phase):
 
 
 def test_two_optimisers_alternate_to_their_equilibrium():
-    params = train([game()], players, None, KEY).params
+    params = train([game()], players, [], KEY).params
     assert params == pytest.approx({"a": 2, "b": 2, "idle": 1}, abs=0.02)
 
 
 def test_an_update_moves_only_its_own_parameters():
-    assert train([game(rate=0.0)], players, None, KEY).params == pytest.approx(
+    assert train([game(rate=0.0)], players, [], KEY).params == pytest.approx(
         {"a": 1, "b": 0, "idle": 1}, abs=0.02
     )
 
@@ -109,17 +110,17 @@ def near_one(params):
 
 
 def test_a_replay_follows_the_planned_schedule_to_the_chosen_epoch(same_weights):
-    chosen = train([game(rate=0.004)], players, None, KEY, validate=near_one)
+    chosen = train([game(rate=0.004)], players, [], KEY, validate=near_one)
     assert 1 < chosen.stops[0] < 12
     same_weights(
-        train([game(rate=0.004)], players, None, KEY, stops=chosen.stops).params, chosen.params
+        train([game(rate=0.004)], players, [], KEY, stops=chosen.stops).params, chosen.params
     )
 
 
 @pytest.mark.parametrize("reports", [2, 5, 7, 12])
 def test_a_resumed_run_equals_an_unbroken_one(tmp_path, reports):
     phases = [game(epochs=4, keep="average"), game(rate=0.004, patience=9)]
-    unbroken = train(phases, players, None, KEY, validate=near_one)
+    unbroken = train(phases, players, [], KEY, validate=near_one)
     seen = itertools.count(1)
 
     def interrupt(phase, epoch):
@@ -128,12 +129,12 @@ def test_a_resumed_run_equals_an_unbroken_one(tmp_path, reports):
 
     options = {"validate": near_one, "checkpoints": Checkpoints(tmp_path, min_seconds=0)}
     with pytest.raises(KeyboardInterrupt):
-        train(phases, players, None, KEY, report=interrupt, **options)
+        train(phases, players, [], KEY, report=interrupt, **options)
     rerun = []
-    resumed = train(phases, players, None, KEY, report=lambda _, e: rerun.append(e), **options)
+    resumed = train(phases, players, [], KEY, report=lambda _, e: rerun.append(e), **options)
     assert resumed == unbroken
     assert tuple(rerun) == unbroken.curve[reports - 1 :]
-    assert train(phases, players, None, KEY, **options) == unbroken
+    assert train(phases, players, [], KEY, **options) == unbroken
     assert len(list(tmp_path.iterdir())) == 1
 
 
@@ -145,17 +146,17 @@ def test_a_full_disk_stops_the_run_and_it_resumes(tmp_path, monkeypatch):
 
     checkpoints = Checkpoints(tmp_path, min_seconds=0)
     with pytest.raises(InputError, match="no room"):
-        train([game(epochs=4)], players, None, KEY, checkpoints=checkpoints, report=fill_the_disk)
+        train([game(epochs=4)], players, [], KEY, checkpoints=checkpoints, report=fill_the_disk)
     monkeypatch.undo()
     assert checkpoints.latest()["epoch"] == 2
-    resumed = train([game(epochs=4)], players, None, KEY, checkpoints=checkpoints)
-    assert resumed == train([game(epochs=4)], players, None, KEY)
+    resumed = train([game(epochs=4)], players, [], KEY, checkpoints=checkpoints)
+    assert resumed == train([game(epochs=4)], players, [], KEY)
 
 
 def test_divergence_names_the_step_and_spares_the_last_checkpoint(tmp_path):
     checkpoints = Checkpoints(tmp_path, min_seconds=0)
     with pytest.raises(DivergenceError, match=r"at step \d+ \(epoch 2 .*learning rate"):
-        train([game(rate=3.0)], players, None, KEY, checkpoints=checkpoints)
+        train([game(rate=3.0)], players, [], KEY, checkpoints=checkpoints)
     saved = checkpoints.latest()
     assert saved["epoch"] == 1
     assert np.isfinite(saved["params"]["b"])

@@ -1,0 +1,105 @@
+"""Batches of observed pairs with sampled negatives, drawn on the device."""
+
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from scipy import sparse
+
+from rcf_jax.kernels.products import take
+from rcf_jax.kernels.rows import bucket, power_of_two
+
+_TRIES = 2
+_BITS_PER_PAIR = 64
+_MIN_BITS, _MAX_BITS = 2**26, 2**31
+
+
+class Pairs(struct.PyTreeNode):
+    """One batch.
+
+    Attributes:
+        user: [batch]
+        item: [batch, 1 + negatives] The observed item, then the sampled ones.
+        real: Like `item`. False for padding, and for a sampled item that the user has.
+        index: [batch] Each observed pair's position in the matrix.
+        context: Whatever else the objective needs, such as a graph.
+    """
+
+    user: Any
+    item: Any
+    real: Any
+    index: Any
+    context: Any = None
+
+
+class PairBatches(struct.PyTreeNode):
+    """Every pair once an epoch, each with fresh negatives.
+
+    The pairs are shuffled once and laid out in lanes, one for each place in a batch. An epoch turns
+    each lane by a random amount, which mixes the batches anew with no sort.
+
+    A bit table tells which pairs are observed. It is exact where users × items bits are few. Beyond
+    that it is hashed, so memory follows the rows, and one negative in 64 is needlessly redrawn.
+    """
+
+    lanes: Any  # [batch, steps, 3]: user, item and position, which is -1 for padding
+    observed: Any
+    count: Any
+    shape: tuple[int, int] = struct.field(pytree_node=False)
+    negatives: int = struct.field(pytree_node=False)
+    by_popularity: bool = struct.field(pytree_node=False)
+    context: Any = None
+
+    @classmethod
+    def of(
+        cls, matrix: sparse.csr_array, batch_size: int, negatives: int, by_popularity: bool = False
+    ) -> Self:
+        user, item = matrix.tocoo().coords
+        size = min(batch_size, bucket(matrix.nnz))
+        lanes = np.full((size * -(-matrix.nnz // size), 3), (0, 0, -1), np.int32)
+        order = np.random.default_rng(0).permutation(matrix.nnz)
+        lanes[: matrix.nnz] = np.column_stack([user[order], item[order], order])
+        cells, budget = (
+            matrix.shape[0] * matrix.shape[1],
+            max(_BITS_PER_PAIR * matrix.nnz, _MIN_BITS),
+        )
+        bits = power_of_two(max(min(cells, budget, _MAX_BITS), 8))
+        observed, bit = np.zeros(bits // 8, np.uint8), _bit_of(user, item, matrix.shape, bits)
+        np.bitwise_or.at(observed, bit >> 3, (1 << (bit & 7)).astype(np.uint8))
+        lanes = lanes.reshape(size, -1, 3)
+        return jax.device_put(
+            cls(lanes, observed, matrix.nnz, matrix.shape, negatives, by_popularity)
+        )
+
+    def plan(self, key: jax.Array) -> tuple[jax.Array, ...]:
+        size, steps, _ = self.lanes.shape
+        turn_key, key = jax.random.split(key)
+        turn = jax.random.randint(turn_key, (size,), 0, steps)
+        return (jnp.arange(steps)[:, None] + turn) % steps, jax.random.split(key, steps)
+
+    def batch(self, line: tuple[jax.Array, ...]) -> Pairs:
+        places, key = line
+        user, item, index = take(self.lanes, (jnp.arange(len(places)), places)).T
+        draws = jax.random.bits(key, (_TRIES, len(user), self.negatives))
+        if self.by_popularity:
+            rows = (draws % jnp.uint32(self.count)).astype(int)
+            tried = take(self.lanes.reshape(-1, 3)[:, 1], rows)
+        else:
+            tried = (draws % self.shape[1]).astype(int)
+        bit = _bit_of(user[:, None], tried, self.shape, 8 * len(self.observed))
+        is_observed = take(self.observed, bit >> 3) >> (bit & 7) & 1 == 1
+        items = jnp.column_stack([item, jnp.where(is_observed[0], tried[1], tried[0])])
+        real = jnp.column_stack([index >= 0, ~is_observed.all(axis=0) & (index >= 0)[:, None]])
+        return Pairs(user, items, real, jnp.maximum(index, 0), self.context)
+
+
+def _bit_of(user: Any, item: Any, shape: tuple[int, int], bits: int) -> Any:
+    """A pair's place in a table of `bits` bits, for NumPy and JAX arrays alike."""
+    user, item = user.astype(np.uint32), item.astype(np.uint32)
+    if shape[0] * shape[1] <= bits:
+        return user * np.uint32(shape[1]) + item
+    mixed = user * np.uint32(0x9E3779B1) ^ item * np.uint32(0x85EBCA6B)
+    mixed = (mixed ^ mixed >> 15) * np.uint32(0xC2B2AE35)
+    return (mixed ^ mixed >> 16) & np.uint32(bits - 1)
