@@ -56,6 +56,10 @@ def decay_for(strength: float) -> Any:
     return setting(guess, at_least=0, search=(0.01, 3))
 
 
+def _confidence(method: "AutoencodingMethod", _: Interactions) -> float:
+    return 1.0 if method.likelihood == "multinomial" else 4.0
+
+
 class AutoencodingMethod(GradientMethod):
     """Reconstructs a user's row from a normalised copy with some of its items dropped.
 
@@ -75,7 +79,7 @@ class AutoencodingMethod(GradientMethod):
     latent: int = setting(200, at_least=1, search=[64, 128, 200, 400])
     dropout: float = setting(0.4, at_least=0, below=1, search=(0, 0.7))
     likelihood: LikelihoodName = "multinomial"
-    confidence: float = setting(1.0, above=0, search=(1, 20))
+    confidence: float = setting(_confidence, above=0, search=(1, 20))
     learning_rate: float = setting(0.003, above=0, search=(0.0005, 0.01))
     batch_size: int = setting(users_per_batch, at_least=1)
     epochs: int = epochs_for(2000)

@@ -17,9 +17,11 @@ class BPR(EmbeddingMethod):
 
     loss = Pairwise
 
+    dim: int = setting(128, at_least=1, search=[32, 64, 128, 256])
     negatives: int = setting(1, at_least=1)
-    penalty: float = setting(functools.partial(penalty_for, 0.1), at_least=0, search=(0.001, 0.2))
-    epochs: int = setting(100, at_least=1)
+    penalty: float = setting(functools.partial(penalty_for, 0.12), at_least=0, search=(0.001, 0.2))
+    learning_rate: float = setting(0.3, above=0, search=(0.03, 0.6))
+    epochs: int = setting(90, at_least=1)
 
     def network(self) -> Dot:
         return Dot()
@@ -33,7 +35,9 @@ class APR(BPR):
         pretrain_epochs: Epochs of plain BPR, before the `epochs` adversarial ones.
     """
 
-    relative_adversarial: float = setting(0.1, at_least=0, search=(0.02, 0.3))
+    relative_adversarial: float = setting(0.08, at_least=0, search=(0.02, 0.3))
+    penalty: float = setting(functools.partial(penalty_for, 0.08), at_least=0, search=(0.001, 0.2))
+    epochs: int = setting(60, at_least=1)
     pretrain_epochs: int = setting(lambda apr, _: max(apr.epochs // 2, 1), at_least=1)
 
     def phases(self, data: Interactions) -> list[Phase]:

@@ -27,7 +27,7 @@ class CDAE(AutoencodingMethod):
 
     likelihood: LikelihoodName = "logistic"
     confidence: float = setting(1.0, above=0)
-    weight_decay: float = decay_for(20)
+    weight_decay: float = decay_for(15)
     negatives: float | None = setting(5.0, above=0)
     user_rate: float = setting(0.002, at_least=0)
 
@@ -56,7 +56,7 @@ class ACAE(CDAE):
     """
 
     dropout: float = setting(0.0, at_least=0, below=1)
-    relative_adversarial: float = setting(0.02, at_least=0, search=(0.002, 0.1))
+    relative_adversarial: float = setting(0.05, at_least=0, search=(0.005, 0.2))
     epochs: int = epochs_for(1200)
     pretrain_epochs: int = setting(lambda acae, _: acae.epochs, at_least=1)
 

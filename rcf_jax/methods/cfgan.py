@@ -15,7 +15,7 @@ from rcf_jax.networks.autoencoder import Autoencoder
 from rcf_jax.networks.layers import SparseDense, apply, unit_length
 from rcf_jax.objectives.losses import Losses, Params, cross_entropy
 from rcf_jax.objectives.reconstruction import shares
-from rcf_jax.settings import setting
+from rcf_jax.settings import rounded, setting
 from rcf_jax.training.phases import Phase
 from rcf_jax.training.updates import CosineAdam, Update
 
@@ -60,6 +60,11 @@ class _Game(struct.PyTreeNode):
         return Losses.of_total(shares(rows) @ loss)
 
 
+def _shown_zeros(_: AutoencodingMethod, data: Interactions) -> float:
+    """About three zeros for each one."""
+    return rounded(min(3 * data.positives.nnz / data.shape[0] / data.shape[1], 1))
+
+
 @register("cfgan")
 class CFGAN(AutoencodingMethod):
     """A generator fills in a row, and a critic tells it from the real row.
@@ -70,13 +75,13 @@ class CFGAN(AutoencodingMethod):
         critic_width, critic_rate: The critic's hidden layer and first Adam rate.
     """
 
-    learning_rate: float = setting(0.001, above=0, search=(1e-4, 0.003))
-    epochs: int = epochs_for(4000)
-    weight_decay: float = decay_for(10)
-    shown_zeros: float = setting(0.7, at_least=0, search=(0.1, 1))
-    zero_weight: float = setting(0.03, at_least=0, search=(0.001, 0.3))
+    learning_rate: float = setting(0.002, above=0, search=(1e-4, 0.003))
+    epochs: int = epochs_for(2000)
+    weight_decay: float = decay_for(50)
+    shown_zeros: float = setting(_shown_zeros, at_least=0, search=(0.002, 1))
+    zero_weight: float = setting(0.001, at_least=0, search=(0.0002, 0.1))
     critic_width: int = setting(128, at_least=1)
-    critic_rate: float = setting(1e-4, above=0, search=(1e-5, 1e-3))
+    critic_rate: float = setting(2e-4, above=0, search=(1e-5, 1e-3))
 
     def network(self, items: int) -> Autoencoder:
         return Autoencoder(items, self.hidden, self.latent)
@@ -88,7 +93,7 @@ class CFGAN(AutoencodingMethod):
 
     def phases(self, data: Interactions) -> list[Phase]:
         self.refuse_denoising()
-        if (self.likelihood, self.confidence) != ("multinomial", 1):
+        if self.likelihood != "multinomial" or self.confidence != 1:
             raise InputError("cfgan has no likelihood. Leave likelihood and confidence out.")
         networks = self.network(data.shape[1]), _Critic(self.critic_width)
         game = _Game(*networks, True, self.dropout, self.shown_zeros, self.zero_weight)

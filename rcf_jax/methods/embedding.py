@@ -59,11 +59,11 @@ class EmbeddingMethod(GradientMethod):
     dim: int = setting(64, at_least=1, search=[32, 64, 128])
     negatives: int = setting(4, at_least=1)
     sampling: Literal["uniform", "popularity"] = "uniform"
-    hardest_of: int = setting(1, at_least=1)
-    penalty: float = setting(functools.partial(penalty_for, 0.35), at_least=0, search=(0.001, 0.2))
+    hardest_of: int = setting(1, at_least=1, search=[1, 2, 4])
+    penalty: float = setting(functools.partial(penalty_for, 0.28), at_least=0, search=(0.001, 0.2))
     learning_rate: float = setting(0.2, above=0, search=(0.03, 0.6))
     network_rate: float = setting(0.003, above=0)
-    network_decay: float = setting(1.0, at_least=0)
+    network_decay: float = setting(3.0, at_least=0)
     batch_size: int = setting(_batch_size, at_least=1)
     epochs: int = setting(40, at_least=1)
 

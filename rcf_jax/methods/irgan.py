@@ -35,7 +35,7 @@ class IRGAN(BPR):
     """
 
     game_epochs: int = setting(lambda irgan, _: max(irgan.epochs // 5, 1), at_least=1)
-    generator_rate: float = setting(1e-4, above=0, search=(1e-5, 3e-3))
+    generator_rate: float = setting(5e-4, above=0, search=(1e-5, 3e-3))
     critic_rate: float = setting(0.003, above=0, search=(3e-4, 0.03))
     temperature: float = setting(1.0, above=0, search=(0.2, 2))
 

@@ -32,8 +32,11 @@ class LightGCN(BPR):
         layers: L.
     """
 
+    dim: int = setting(128, at_least=1, search=[32, 64, 128])
     layers: int = setting(3, at_least=0, search=[1, 2, 3, 4])
-    penalty: float = setting(functools.partial(penalty_for, 0.004), at_least=0, search=(1e-5, 0.02))
+    penalty: float = setting(
+        functools.partial(penalty_for, 0.0025), at_least=0, search=(1e-5, 0.02)
+    )
     learning_rate: float = setting(0.02, above=0, search=(0.003, 0.1))
     batch_size: int = setting(lambda _, data: power_of_two(len(data) / 16), at_least=1)
 

@@ -1,8 +1,10 @@
 """GMF, MLP and NeuMF (He et al., WWW 2017): cross-entropy on positives and sampled negatives."""
 
+import functools
+
 from rcf_jax.data.interactions import Interactions
 from rcf_jax.errors import InputError
-from rcf_jax.methods.embedding import EmbeddingMethod
+from rcf_jax.methods.embedding import EmbeddingMethod, penalty_for
 from rcf_jax.methods.method import register
 from rcf_jax.networks.matching import Fused, Tower, WeightedDot
 from rcf_jax.settings import setting
@@ -18,8 +20,10 @@ class GMF(EmbeddingMethod):
 
 
 class _Towered(EmbeddingMethod):
-    """Attributes:
-    hidden: The widths of the tower's ReLU layers.
+    """A method with a tower.
+
+    Attributes:
+        hidden: The widths of the tower's ReLU layers.
     """
 
     hidden: tuple[int, ...] = setting((64, 32), at_least=1)
@@ -48,6 +52,7 @@ class NeuMF(_Towered):
             which they share one.
     """
 
+    penalty: float = setting(functools.partial(penalty_for, 0.14), at_least=0, search=(0.001, 0.2))
     mlp_dim: int = setting(32, at_least=1)
     epochs: int = setting(30, at_least=1)
     pretrain_epochs: int = setting(0, at_least=0)

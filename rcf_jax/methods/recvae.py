@@ -57,7 +57,7 @@ class _Network(Variational):
 
 
 def _gamma(_: AutoencodingMethod, data: Interactions) -> float:
-    return rounded(0.5 * data.shape[0] / data.positives.nnz)
+    return rounded(0.45 * data.shape[0] / data.positives.nnz)
 
 
 @register("recvae")
@@ -76,7 +76,7 @@ class RecVAE(AutoencodingMethod):
     dropout: float = setting(0.5, at_least=0, below=1, search=(0.1, 0.7))
     learning_rate: float = setting(0.002, above=0, search=(0.0003, 0.005))
     epochs: int = epochs_for(1000)
-    weight_decay: float = decay_for(10)
+    weight_decay: float = decay_for(5)
     width: int = setting(400, at_least=1)
     depth: int = setting(2, at_least=1, search=[1, 2, 3, 5])
     gamma: float = setting(_gamma, at_least=0, search=(0.0005, 0.1))

@@ -22,8 +22,9 @@ class Exposed(NamedTuple):
 
 
 class Adversarial(struct.PyTreeNode):
-    """L(θ) + weight · Σ L(θ + Δ), with a Δ for each exposed part.
+    """The weighted mean of L(θ) and of L(θ + Δ), with a Δ for each exposed part.
 
+    A mean, unlike the papers' sum, leaves the penalty as strong as it was, so ε = 0 changes nothing.
     Δ is the gradient of the unregularised loss, scaled to the length ε. It is rebuilt for every
     batch and carries no gradient itself.
 
@@ -47,13 +48,12 @@ class Adversarial(struct.PyTreeNode):
 
         clean = losses_at({})
         harmed = [losses_at(change) for change in self.perturbations(params, batch, key, progress)]
-        # The loss stays on its own scale, for wrappers that judge an interaction by it.
-        total_weight = 1 + self.weight * len(harmed)
-        return clean._replace(
-            loss=(clean.loss + self.weight * sum(each.loss for each in harmed)) / total_weight,
-            weight=clean.weight * total_weight,
-            unobserved=clean.unobserved + self.weight * sum(each.unobserved for each in harmed),
-        )
+
+        def mean(part: str) -> jax.Array:
+            total = getattr(clean, part) + self.weight * sum(getattr(each, part) for each in harmed)
+            return total / (1 + self.weight * len(harmed))
+
+        return clean._replace(loss=mean("loss"), unobserved=mean("unobserved"))
 
     def perturbations(self, params: Params, *arguments: Any) -> list[dict[str, jax.Array]]:
         """Δ by path, for each part. `arguments` are the objective's."""
