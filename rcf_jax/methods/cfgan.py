@@ -65,6 +65,11 @@ def _shown_zeros(_: AutoencodingMethod, data: Interactions) -> float:
     return rounded(min(3 * data.positives.nnz / data.shape[0] / data.shape[1], 1))
 
 
+def _zero_weight(_: AutoencodingMethod, data: Interactions) -> float:
+    """The squares are summed over the catalogue, and the critic's loss is not."""
+    return rounded(2.5 / data.shape[1])
+
+
 @register("cfgan")
 class CFGAN(AutoencodingMethod):
     """A generator fills in a row, and a critic tells it from the real row.
@@ -79,7 +84,7 @@ class CFGAN(AutoencodingMethod):
     epochs: int = epochs_for(2000)
     weight_decay: float = decay_for(50)
     shown_zeros: float = setting(_shown_zeros, at_least=0, search=(0.002, 1))
-    zero_weight: float = setting(0.001, at_least=0, search=(0.0002, 0.1))
+    zero_weight: float = setting(_zero_weight, at_least=0, search=(0.0001, 0.1))
     critic_width: int = setting(128, at_least=1)
     critic_rate: float = setting(2e-4, above=0, search=(1e-5, 1e-3))
 

@@ -26,6 +26,7 @@ class _Towered(EmbeddingMethod):
         hidden: The widths of the tower's ReLU layers.
     """
 
+    penalty: float = setting(functools.partial(penalty_for, 0.14), at_least=0, search=(0.001, 0.2))
     hidden: tuple[int, ...] = setting((64, 32), at_least=1)
 
     def __post_init__(self) -> None:
@@ -37,6 +38,8 @@ class _Towered(EmbeddingMethod):
 @register("mlp")
 class MLP(_Towered):
     """The logit is a tower of ReLU layers on [p; q]."""
+
+    network_decay: float = setting(1.0, at_least=0)
 
     def network(self) -> Tower:
         return Tower(self.hidden)
@@ -52,7 +55,6 @@ class NeuMF(_Towered):
             which they share one.
     """
 
-    penalty: float = setting(functools.partial(penalty_for, 0.14), at_least=0, search=(0.001, 0.2))
     mlp_dim: int = setting(32, at_least=1)
     epochs: int = setting(30, at_least=1)
     pretrain_epochs: int = setting(0, at_least=0)

@@ -24,7 +24,7 @@ class Exposed(NamedTuple):
 class Adversarial(struct.PyTreeNode):
     """The weighted mean of L(θ) and of L(θ + Δ), with a Δ for each exposed part.
 
-    A mean, unlike the papers' sum, leaves the penalty as strong as it was, so ε = 0 changes nothing.
+    Unlike the papers' sum, a mean leaves the penalty as strong as it was.
     Δ is the gradient of the unregularised loss, scaled to the length ε. It is rebuilt for every
     batch and carries no gradient itself.
 

@@ -76,7 +76,7 @@ def loss_parts(method, rows, params, progress=1.0, key=KEY):
     batches = UserBatches.of(rows.positives, 100)
     with jax.default_matmul_precision("highest"):
         batch = batches.batch(batches.plan(KEY)[0])
-        return jax.device_get(method.objective(rows)(params, batch, key, progress))
+        return jax.device_get(method.suited_to(rows).objective(rows)(params, batch, key, progress))
 
 
 UNIT = X / np.linalg.norm(X, axis=1, keepdims=True)
