@@ -1,10 +1,11 @@
-"""Times reading and training beside RecBole, PyTorch and irspack, with the same model sizes.
+"""Times reading and training beside other libraries, with the same model sizes.
 
-python -m benchmarks.training [--cases=read,multvae,multvae_large,ials]
+python -m benchmarks.training [--cases=read,multvae]
 """
 
 import contextlib
 import dataclasses
+import functools
 import pathlib
 import tempfile
 from collections.abc import Iterator
@@ -18,12 +19,18 @@ import rcf_jax as rcf
 from benchmarks import harness
 from benchmarks.harness import Row
 from benchmarks.peers.timing import Timing, timed
-from rcf_jax.methods.multvae import MultVAE
+from rcf_jax.evaluation.ranking import RankingTask
+from rcf_jax.kernels.scoring import FactorScorer, Scorer
+from rcf_jax.metrics.ranking import ndcg
 from rcf_jax.training.phases import State
 
 flags.adopt_module_key_flags(harness)
 
 _EPOCHS, _BATCH_SIZE = 6, 500
+_BY_USERS = {"train_batch_size": _BATCH_SIZE, "train_neg_sample_args": None}
+_BY_PAIRS = {"train_batch_size": 8192}
+_IMPLICIT_BEST = {"factors": 64, "iterations": 100, "learning_rate": 0.01, "regularization": 0.01}
+_LOSSES = "loss {:.4g} and {:.4g}".format
 
 
 def read() -> Iterator[Row]:
@@ -38,8 +45,9 @@ def multvae() -> Iterator[Row]:
     row = _beside_torch("Mult-VAE epoch, ML-1M", rcf.split(data).train)
     yield row
     if harness.on_cpu():
-        with _atomic_file(data) as folder:
-            theirs = harness.peer("recbole", "multvae", folder=str(folder), epochs=_EPOCHS)
+        # RecBole halves its latent_dimension.
+        sizes = {"mlp_hidden_size": [600], "latent_dimension": 400} | _BY_USERS
+        theirs = _recbole("epochs", data, model="MultiVAE", count=_EPOCHS, settings=sizes)
         yield row._replace(peer="RecBole", theirs=theirs)
 
 
@@ -51,7 +59,7 @@ def multvae_large() -> Iterator[Row]:
 
 def ials() -> Iterator[Row]:
     split = rcf.split(harness.load("ml-1m-ncf"))
-    method = rcf.METHODS["ials"]().replace(dim=192, penalty=0.007, unobserved_weight=0.3, epochs=12)
+    method = _method("ials", dim=192, penalty=0.007, unobserved_weight=0.3, epochs=12)
     ours = timed(lambda: rcf.fit(method, split.train, validation=False, progress=False), repeats=2)
     settings = {"n_components": 192, "reg": 0.007, "alpha0": 0.3, "train_epochs": 12}
     theirs = harness.peer("fast", "irspack_ials", **_matrix(split.train), **settings)
@@ -66,16 +74,94 @@ def ials() -> Iterator[Row]:
     yield Row("iALS, d=192, 12 sweeps, NCF split", ours, "irspack", theirs, quality)
 
 
+def recvae() -> Iterator[Row]:
+    data, options = harness.load("ml-1m"), {"batch_size": _BATCH_SIZE, "learning_rate": 5e-4}
+    method = _method("recvae", width=600, depth=5, gamma=0.005, epochs=3, **options)
+    ours = _epochs(method, rcf.split(data).train)
+    theirs = _recbole("recvae_epochs", data, count=3, settings=_BY_USERS)
+    yield Row("RecVAE epoch, ML-1M", ours, "RecBole", theirs, _LOSSES)
+
+
+def bpr() -> Iterator[Row]:
+    data = harness.load("ml-1m")
+    train, method = rcf.split(data).train, _method("bpr", dim=64, epochs=_EPOCHS)
+    ours, work = _epochs(method, train), "BPR epoch, d=64, ML-1M"
+    theirs = harness.peer("fast", "implicit_bpr", **_matrix(train), factors=64, iterations=20)
+    theirs = theirs and theirs._replace(seconds=theirs.seconds / 20)
+    yield Row(work, ours, "implicit", theirs, lambda *_: "see bpr_quality")
+    theirs = _recbole("epochs", data, model="BPR", count=3, settings=_BY_PAIRS)
+    yield Row(work, ours, "RecBole", theirs, _LOSSES)
+    adversarial = _epochs(method.replace(relative_adversarial=0.08), train)
+    yield Row("APR epoch, d=64, ML-1M", adversarial, "our BPR", ours, _LOSSES)
+
+
+def bpr_tables() -> Iterator[Row]:
+    """The same number of rows, so the same steps, on tables of two sizes."""
+    method = _method("bpr", dim=64, epochs=_EPOCHS)
+    small, large = (_epochs(method, rcf.generate(n, n, 1_000_000)) for n in (50_000, 500_000))
+    yield Row("BPR epoch, 500,000 users and items", large, "ours at 50,000", small, _LOSSES)
+
+
+def bpr_quality() -> Iterator[Row]:
+    """implicit at the settings that validated best, and our fewest epochs that do as well."""
+    split = rcf.split(harness.load("ml-1m-ncf"))
+    theirs = harness.peer("fast", "implicit_bpr", **_matrix(split.train), **_IMPLICIT_BEST)
+    if theirs is None:
+        return
+    users, items = np.split(theirs.result, [split.train.shape[0]])
+    task = RankingTask.of(split.validation)
+
+    def validated(scorer: Scorer) -> float:
+        return float(ndcg(task.rank(scorer, 10).hits, task.target_counts, 10).mean())
+
+    goal = validated(FactorScorer(lambda rows: users[rows.user], items))
+    for epochs in (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96):
+        method = _method("bpr", dim=64, epochs=epochs)
+        fit = functools.partial(rcf.fit, method, split.train, validation=False, progress=False)
+        ours = timed(fit, repeats=1)
+        if (reached := validated(ours.result.scorer)) >= goal:
+            break
+    quality = f"validation NDCG@10 {reached:.3f} in {epochs} epochs, and {goal:.3f}"
+    yield Row("BPR to implicit's best, NCF split", ours, "implicit", theirs, lambda *_: quality)
+
+
+def neumf() -> Iterator[Row]:
+    """RecBole's sizes, and its one negative for each positive."""
+    data = harness.load("ml-1m")
+    split = rcf.split(data)
+    method = _method("neumf", dim=64, mlp_dim=64, hidden=(128, 64), negatives=1, epochs=3)
+    settings = _BY_PAIRS | {"dropout_prob": 0.0, "eval_batch_size": 2**15}
+    ours = _epochs(method, split.train)
+    theirs = _recbole("epochs", data, model="NeuMF", count=2, settings=settings)
+    yield Row(
+        "NeuMF epoch, ML-1M", ours, "RecBole", theirs, "loss {:.3g} a pair, {:.3g} a row".format
+    )
+    model = rcf.fit(method, split.train, validation=False, epochs=1, progress=False)
+    ours = timed(lambda: rcf.evaluate(model, split, 10), repeats=1)
+    theirs = _recbole("full_ranking", data, model="NeuMF", settings=settings)
+    yield Row("NeuMF full ranking, ML-1M", ours, "RecBole", theirs, lambda *_: "not compared")
+
+
+def _method(name: str, **settings: Any) -> rcf.Method:
+    return rcf.METHODS[name]().replace(**settings)
+
+
+def _recbole(job: str, data: rcf.Interactions, **options: Any) -> Timing | None:
+    with _atomic_file(data) as folder:
+        return harness.peer("recbole", job, folder=str(folder), **options)
+
+
 def _beside_torch(work: str, data: rcf.Interactions) -> Row:
     options = {"batch_size": _BATCH_SIZE, "epochs": _EPOCHS}
     paper = {"hidden": (600,), "latent": 200, "dropout": 0.5, "beta": 0.2, "learning_rate": 0.001}
-    ours = _epochs(MultVAE(anneal=0, weight_decay=0).replace(**paper, **options), data)
+    ours = _epochs(_method("multvae", anneal=0, weight_decay=0, **paper, **options), data)
     device = harness.torch_device()
     theirs = harness.peer("fast", "torch_multvae", **_matrix(data), **options, device=device)
-    return Row(work, ours, "PyTorch", theirs, "loss {:.1f} and {:.1f}".format)
+    return Row(work, ours, "PyTorch", theirs, _LOSSES)
 
 
 def _epochs(method: rcf.Method, data: rcf.Interactions) -> Timing:
+    method = method.suited_to(data)
     [phase], key = method.phases(data), jax.random.key(0)
     params, prepared = method.init(data, key), phase.prepare(data)
     state = State(params, phase.init(params, prepared), 0)
@@ -104,4 +190,5 @@ def _atomic_file(data: rcf.Interactions) -> Iterator[pathlib.Path]:
 
 
 if __name__ == "__main__":
-    harness.launch({"read": read, "multvae": multvae, "multvae_large": multvae_large, "ials": ials})
+    cases = read, multvae, multvae_large, recvae, ials, bpr, bpr_tables, bpr_quality, neumf
+    harness.launch({case.__name__: case for case in cases})

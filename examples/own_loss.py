@@ -6,6 +6,8 @@ been kept gets the benefit of the doubt. The paper's relabelling is left out.
 python -m experiments.run --plugin=examples/own_loss.py --model=gmf_dcf --set=drop_rate=0.2
 """
 
+from typing import Literal
+
 import jax
 import jax.numpy as jnp
 
@@ -33,6 +35,7 @@ class DCF(Truncated):
 
 @rcf.register("gmf_dcf")
 class GMFWithDCF(GMF):
+    denoise: Literal["truncated"] = "truncated"  # so that drop_rate and drop_ramp apply
     doubt: float = rcf.setting(0.1, at_least=0, search=(0.01, 1))
 
     def weighting(self) -> DCF:

@@ -73,8 +73,15 @@ class Settings:
     @property
     def search_ranges(self) -> dict[str, tuple[float, float] | list[Any]]:
         """What `tune` tries for each setting that has an effect under the others."""
-        declared = (field for field in dataclasses.fields(self) if "search" in field.metadata)
-        return {field.name: field.metadata["search"] for field in declared}
+        live = (field for field in dataclasses.fields(self) if field.name not in self.idle_settings)
+        return {
+            field.name: field.metadata["search"] for field in live if "search" in field.metadata
+        }
+
+    @property
+    def idle_settings(self) -> dict[str, str]:
+        """The settings that have no effect under the others, each with the reason."""
+        return {}
 
     def replace(self, **changes: Any) -> Self:
         for name in changes.keys() - self.settings.keys():

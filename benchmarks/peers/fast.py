@@ -109,10 +109,31 @@ def irspack_ials(indptr: np.ndarray, indices: np.ndarray, width: int, **settings
     return timed(fit, repeats=2)
 
 
+def implicit_bpr(indptr: np.ndarray, indices: np.ndarray, width: int, **settings: Any) -> Timing:
+    """The result is the users' vectors above the items'."""
+    from implicit.cpu.bpr import BayesianPersonalizedRanking
+
+    matrix = _matrix(indptr, indices, width)
+
+    def fit() -> np.ndarray:
+        model = BayesianPersonalizedRanking(random_state=0, **settings)
+        model.fit(matrix, show_progress=False)
+        return np.vstack([model.user_factors, model.item_factors])
+
+    return timed(fit, repeats=0)
+
+
 if __name__ == "__main__":
     serve(
         {
             job.__name__: job
-            for job in (faiss_top_k, implicit_top_k, torch_top_k, torch_multvae, irspack_ials)
+            for job in (
+                faiss_top_k,
+                implicit_top_k,
+                torch_top_k,
+                torch_multvae,
+                irspack_ials,
+                implicit_bpr,
+            )
         }
     )

@@ -5,42 +5,67 @@ from typing import Any
 from benchmarks.peers.timing import Timing, serve, timed
 
 
-def _config(folder: str) -> Any:
+def _config(folder: str, model: str, settings: dict[str, Any]) -> Any:
     from recbole.config import Config
 
-    settings = {
+    usual = {
         "data_path": folder,
         "load_col": {"inter": ["user_id", "item_id", "rating", "timestamp"]},
         "eval_args": {"split": {"LS": "valid_and_test"}, "order": "TO", "mode": "full"},
-        "train_neg_sample_args": None,
-        "train_batch_size": 500,
-        "mlp_hidden_size": [600],
-        "latent_dimension": 400,  # RecBole halves it
         "use_gpu": False,
     }
-    return Config(model="MultiVAE", dataset="rows", config_dict=settings)
+    return Config(model=model, dataset="rows", config_dict=usual | settings)
 
 
 def _read_and_split(config: Any) -> Any:
     from recbole.data import create_dataset, data_preparation
 
-    return data_preparation(config, create_dataset(config))[0]
+    return data_preparation(config, create_dataset(config))
+
+
+def _trainer(folder: str, model: str, settings: dict[str, Any]) -> tuple[Any, ...]:
+    from recbole.trainer import Trainer
+    from recbole.utils import get_model
+
+    config = _config(folder, model, settings)
+    train, _, test = _read_and_split(config)
+    return Trainer(config, get_model(model)(config, train.dataset)), train, test
 
 
 def read_and_split(folder: str) -> Timing:
-    config = _config(folder)
-    return timed(lambda: len(_read_and_split(config).dataset), repeats=2)
+    config = _config(folder, "MultiVAE", {"train_neg_sample_args": None})
+    return timed(lambda: len(_read_and_split(config)[0].dataset), repeats=2)
 
 
-def multvae(folder: str, epochs: int) -> Timing:
-    from recbole.model.general_recommender import MultiVAE
-    from recbole.trainer import Trainer
+def epochs(folder: str, model: str, count: int, settings: dict[str, Any]) -> Timing:
+    trainer, train, _ = _trainer(folder, model, settings)
+    return timed(lambda: trainer._train_epoch(train, 0) / len(train), count - 1)
 
-    config = _config(folder)
-    train = _read_and_split(config)
-    trainer = Trainer(config, MultiVAE(config, train.dataset))
-    return timed(lambda: trainer._train_epoch(train, 0) / len(train), epochs - 1)
+
+def recvae_epochs(folder: str, count: int, settings: dict[str, Any]) -> Timing:
+    """The body of RecVAETrainer's loop: three encoder passes, the prior, one decoder pass."""
+    import torch
+
+    trainer, train, _ = _trainer(folder, "RecVAE", settings)
+    model = trainer.model
+    adams = [torch.optim.Adam(part.parameters(), 5e-4) for part in (model.decoder, model.encoder)]
+
+    def one_pass(encoder: bool) -> float:
+        trainer.optimizer = adams[encoder]
+        return trainer._train_epoch(train, 0, lambda rows: model.calculate_loss(rows, encoder))
+
+    def epoch() -> float:
+        losses = [one_pass(True) for _ in range(3)]
+        model.update_prior()
+        return (sum(losses) + one_pass(False)) / 4 / len(train)
+
+    return timed(epoch, count - 1)
+
+
+def full_ranking(folder: str, model: str, settings: dict[str, Any]) -> Timing:
+    trainer, _, test = _trainer(folder, model, settings)
+    return timed(lambda: trainer.evaluate(test, load_best_model=False)["ndcg@10"], repeats=0)
 
 
 if __name__ == "__main__":
-    serve({"read_and_split": read_and_split, "multvae": multvae})
+    serve({job.__name__: job for job in (read_and_split, epochs, recvae_epochs, full_ranking)})

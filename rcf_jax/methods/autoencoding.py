@@ -119,11 +119,9 @@ class AutoencodingMethod(GradientMethod):
         return FactorScorer(queries, output["kernel"].T, output["bias"])
 
     @property
-    def search_ranges(self) -> dict[str, Any]:
-        ranges = super().search_ranges
-        if self.likelihood == "multinomial":  # it has no zeros to weigh the ones against
-            ranges.pop("confidence", None)
-        return ranges
+    def idle_settings(self) -> dict[str, str]:
+        names = ("confidence", "negatives") if self.likelihood == "multinomial" else ()
+        return super().idle_settings | dict.fromkeys(names, "under a likelihood with no zeros")
 
 
 @functools.partial(outer_jit, static_argnames="network")

@@ -23,6 +23,11 @@ class BPR(EmbeddingMethod):
     learning_rate: float = setting(0.3, above=0, search=(0.03, 0.6))
     epochs: int = setting(90, at_least=1)
 
+    @property
+    def idle_settings(self) -> dict[str, str]:
+        names = ("network_rate", "network_decay") if type(self.network()) is Dot else ()
+        return super().idle_settings | dict.fromkeys(names, "with no network to train")
+
     def network(self) -> Dot:
         return Dot()
 

@@ -18,7 +18,7 @@ from rcf_jax.methods.gradient import GradientMethod
 from rcf_jax.networks.layers import apply
 from rcf_jax.objectives.adversarial import Exposed
 from rcf_jax.objectives.losses import Objective, Params
-from rcf_jax.objectives.sampled import Pairwise, Pointwise
+from rcf_jax.objectives.sampled import Hardest, Pairwise, Pointwise
 from rcf_jax.settings import rounded, setting
 from rcf_jax.training.descent import descent
 from rcf_jax.training.phases import Phase
@@ -83,7 +83,7 @@ class EmbeddingMethod(GradientMethod):
         return (Exposed(("users", "items"), per_row=True),)
 
     def objective(self) -> Objective:
-        return self.loss(self.network(), self.penalty, self.hardest_of)
+        return self.loss(self.network(), self.penalty)
 
     def init(self, data: Interactions, key: jax.Array) -> Params:
         return _init(self.network(), data.shape, self.width, key)
@@ -92,6 +92,8 @@ class EmbeddingMethod(GradientMethod):
         return [self.phase("train", self.robust(self.objective()), self.epochs)]
 
     def phase(self, name: str, objective: Objective, epochs: int, **options: Any) -> Phase:
+        if self.hardest_of > 1:
+            objective = Hardest(objective, self.objective(), self.hardest_of)
         update = self.update(objective)
         return descent(
             name, update, batches=self.batches, epochs=epochs, present=self.present, **options

@@ -1,7 +1,7 @@
 """What all methods that descend a gradient share: the settings that make them robust."""
 
 import abc
-from typing import Any, Literal
+from typing import Literal
 
 from rcf_jax.errors import InputError
 from rcf_jax.methods.method import Method
@@ -10,7 +10,7 @@ from rcf_jax.objectives.denoising import Reweighted, Truncated, Weighting
 from rcf_jax.objectives.losses import Objective
 from rcf_jax.settings import setting
 
-_DENOISERS = {"truncated": ("drop_rate", "drop_ramp"), "reweighted": ("reweight_beta",)}
+_NEEDS = {"drop_rate": "truncated", "drop_ramp": "truncated", "reweight_beta": "reweighted"}
 
 
 class GradientMethod(Method):
@@ -58,8 +58,12 @@ class GradientMethod(Method):
             )
 
     @property
-    def search_ranges(self) -> dict[str, Any]:
+    def idle_settings(self) -> dict[str, str]:
         idle = {
-            name for kind, names in _DENOISERS.items() if kind != self.denoise for name in names
+            name: f"without denoise={kind}" for name, kind in _NEEDS.items() if kind != self.denoise
         }
-        return {name: values for name, values in super().search_ranges.items() if name not in idle}
+        if self.adversarial is not None:
+            idle["relative_adversarial"] = "once adversarial is given"
+        elif not self.relative_adversarial:
+            idle["adversarial_weight"] = "without adversarial"
+        return idle

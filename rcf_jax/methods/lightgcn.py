@@ -41,7 +41,7 @@ class LightGCN(BPR):
     batch_size: int = setting(lambda _, data: power_of_two(len(data) / 16), at_least=1)
 
     def objective(self) -> Objective:
-        return _OnGraph(self.loss(self.network(), self.penalty, self.hardest_of), self.layers)
+        return _OnGraph(self.loss(self.network(), self.penalty), self.layers)
 
     def update(self, objective: Objective) -> Update:
         return Update(objective, CosineAdam(self.learning_rate), self.weighting())
@@ -62,6 +62,9 @@ class _OnGraph(struct.PyTreeNode):
     def __call__(self, params: Params, pairs: Pairs, key: jax.Array, progress: jax.Array) -> Losses:
         losses = self.objective(_smoothed(self.layers, pairs.context, params), pairs, key, progress)
         return losses._replace(regulariser=self.objective(params, pairs, key, progress).regulariser)
+
+    def logits(self, params: Params, pairs: Pairs) -> jax.Array:
+        return self.objective.logits(_smoothed(self.layers, pairs.context, params), pairs)
 
 
 def _graph(data: Interactions) -> Rows:

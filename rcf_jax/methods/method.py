@@ -1,6 +1,7 @@
 """What a method is, and the register of methods by name."""
 
 import abc
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -68,4 +69,10 @@ def method_of(method: str | Method | type[Method], settings: dict[str, Any]) -> 
             f"{method.name} cannot take {name}, which needs a loss that is lowered by gradient "
             "descent. Use it with a method such as bpr or multvae."
         )
-    return method.replace(**settings)
+    method = method.replace(**settings)
+    for field in dataclasses.fields(method):
+        is_changed = "guess" not in field.metadata and getattr(method, field.name) != field.default
+        if is_changed and field.name in method.idle_settings:
+            reason = method.idle_settings[field.name]
+            raise InputError(f"{field.name} has no effect on {method.name} {reason}. Leave it out.")
+    return method

@@ -69,8 +69,10 @@ class NeuMF(_Towered):
     def phases(self, data: Interactions) -> list[Phase]:
         if not self.pretrain_epochs:
             return super().phases(data)
-        apart = self.loss(self.network().clone(apart=True), self.penalty / 2, self.hardest_of)
+        apart = self.loss(self.network().clone(apart=True), self.penalty / 2)
         return [
             self.phase("branches", apart, self.pretrain_epochs),
-            self.phase("joint", self.robust(self.objective()), self.epochs, refines=True),
+            self.phase(
+                "joint", self.robust(self.objective()), self.epochs, refines=True, patience=None
+            ),
         ]

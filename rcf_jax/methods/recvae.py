@@ -82,8 +82,12 @@ class RecVAE(AutoencodingMethod):
     gamma: float = setting(_gamma, at_least=0, search=(0.0005, 0.1))
     encoder_passes: int = setting(3, at_least=1)
 
+    @property
+    def idle_settings(self) -> dict[str, str]:
+        return super().idle_settings | {"hidden": "whose encoder is set by width and depth"}
+
     def network(self, items: int) -> _Network:
-        return _Network(items, self.hidden or (self.width,) * self.depth, self.latent)
+        return _Network(items, (self.width,) * self.depth, self.latent)
 
     def objective(self, data: Interactions) -> Reconstruction:
         return super().objective(data).replace(beta=self.gamma)

@@ -1,5 +1,7 @@
 """Losses on observed pairs and their sampled negatives."""
 
+from typing import Any
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -8,7 +10,7 @@ from flax import struct
 from rcf_jax.kernels.pairs import Pairs
 from rcf_jax.kernels.products import take
 from rcf_jax.networks.layers import apply
-from rcf_jax.objectives.losses import Losses, Params, cross_entropy
+from rcf_jax.objectives.losses import Losses, Objective, Params, cross_entropy
 
 
 class _Sampled(struct.PyTreeNode):
@@ -18,40 +20,27 @@ class _Sampled(struct.PyTreeNode):
         network: Maps user rows [batch, 1, width] and item rows [batch, n, width] to logits
             [batch, n]. With a further last axis of heads, each head has a loss of its own.
         penalty: Each use of a row costs penalty/2 × its squared norm.
-        hardest_of: A negative is the one that scores highest among this many.
     """
 
     network: nn.Module = struct.field(pytree_node=False)
     penalty: float
-    hardest_of: int = struct.field(pytree_node=False, default=1)
 
     def scored(
         self, params: Params, pairs: Pairs
     ) -> tuple[jax.Array, jax.Array, jax.Array | float]:
         """Logits [batch, n, heads], which of them are real, and the regulariser."""
-        if self.hardest_of > 1:
-            pairs = self._hardest(jax.lax.stop_gradient(params), pairs)
         # Each row is charged for all its uses at once, which spares a pass over the batch.
         uses = {"users": (pairs.user, pairs.real[:, 0]), "items": (pairs.item, pairs.real)}
         squares = sum(
             jnp.zeros(len(params[name])).at[ids].add(real) @ jnp.sum(params[name] ** 2, axis=1)
             for name, (ids, real) in uses.items()
         )
-        return self._logits(params, pairs), pairs.real, self.penalty / 2 * squares / len(pairs.user)
+        return self.logits(params, pairs), pairs.real, self.penalty / 2 * squares / len(pairs.user)
 
-    def _logits(self, params: Params, pairs: Pairs) -> jax.Array:
+    def logits(self, params: Params, pairs: Pairs) -> jax.Array:
         rows = take(params["users"], pairs.user)[:, None], take(params["items"], pairs.item)
         logits = apply(self.network, params["network"], *rows)
         return jnp.reshape(logits, (*pairs.item.shape, -1))
-
-    def _hardest(self, params: Params, pairs: Pairs) -> Pairs:
-        scores = jnp.where(pairs.real, self._logits(params, pairs).mean(axis=2), -jnp.inf)[:, 1:]
-        best = scores.reshape(len(scores), -1, self.hardest_of).argmax(axis=2)
-        chosen = jnp.pad(
-            1 + best + jnp.arange(0, scores.shape[1], self.hardest_of), ((0, 0), (1, 0))
-        )
-        item, real = (jnp.take_along_axis(each, chosen, 1) for each in (pairs.item, pairs.real))
-        return pairs.replace(item=item, real=real)
 
 
 class Pairwise(_Sampled):
@@ -76,3 +65,23 @@ class Pointwise(_Sampled):
         loss = cross_entropy(logits, label[..., None]).mean(axis=2)
         row = jnp.repeat(pairs.index, real.shape[1])
         return Losses(loss.ravel(), label.ravel(), real.ravel() / len(real), row, 0.0, regulariser)
+
+
+class Hardest(struct.PyTreeNode):
+    """An objective on the highest-scored of each `count` negatives.
+
+    Attributes:
+        judge: Gives the `logits` by which they are chosen, once for all of the objective's passes.
+    """
+
+    objective: Objective
+    judge: Any
+    count: int = struct.field(pytree_node=False)
+
+    def __call__(self, params: Params, pairs: Pairs, key: jax.Array, progress: jax.Array) -> Losses:
+        logits = self.judge.logits(jax.lax.stop_gradient(params), pairs).mean(axis=2)
+        scores = jnp.where(pairs.real, logits, -jnp.inf)[:, 1:]
+        best = scores.reshape(len(scores), -1, self.count).argmax(axis=2)
+        chosen = jnp.pad(1 + best + jnp.arange(0, scores.shape[1], self.count), ((0, 0), (1, 0)))
+        item, real = (jnp.take_along_axis(each, chosen, 1) for each in (pairs.item, pairs.real))
+        return self.objective(params, pairs.replace(item=item, real=real), key, progress)

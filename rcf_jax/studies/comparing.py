@@ -108,9 +108,12 @@ class _Runner:
     def rows(self, dataset: Dataset, data: Interactions) -> Iterator[dict[str, Any]]:
         variants = {each.label: each for each in self.study.variants if each.runs_on(dataset)}
         found: dict[tuple[str, str], dict[int, cells.Cell]] = collections.defaultdict(dict)
+        tuned_for = None
         for seed in range(self.study.seeds):
             split, tests = dataset.splits(data, seed)
-            if seed == 0:
+            # Another split's training and validation rows would hold this one's test rows.
+            if split.test.fingerprint() != tuned_for:
+                tuned_for = split.test.fingerprint()
                 methods = dict(self._methods(variants.values(), dataset, split))
             for label, method in methods.items():
                 if label in self.running and self.store.progress:
@@ -184,7 +187,7 @@ def _design(study: Any, data: Any, options: dict[str, Any]) -> tuple[Study, str]
 def _variant(label: str | None, model: Any) -> Variant:
     if isinstance(model, str | os.PathLike) and pathlib.Path(model).suffix == ".toml":
         return Variant(label=label or str(model).removesuffix(".toml"), preset=str(model))
-    return Variant(label=label or method_of(model, {}).name, model=model)
+    return Variant(label=label or method_of(model, {}).name.rpartition(".")[2], model=model)
 
 
 def _chosen(kind: str, entries: Sequence[Any], labels: Sequence[str] | None) -> list[Any]:

@@ -27,6 +27,8 @@ from rcf_jax.training import devices
 
 Code = Sequence[files.PathLike]
 
+_GENERATED = ("__init__", "__repr__", "__eq__", "__hash__", "__setattr__", "__delattr__")
+
 
 def import_plugin(path: files.PathLike) -> None:
     path = pathlib.Path(path)
@@ -86,13 +88,23 @@ def versions() -> dict[str, str]:
 
 
 def _source(kind: type) -> bytes:
-    """The class's file or, for one from a notebook, the compiled code of its functions."""
+    """The class's file or, for one from a notebook, the compiled code that it leads to there."""
     path = pathlib.Path(getattr(inspect.getmodule(kind), "__file__", None) or "")
     if path.is_file():
         return path.read_bytes()
-    members = (getattr(each, "fget", each) for each in vars(kind).values())
-    written = (each for each in members if inspect.isfunction(each) and each.__name__[:2] != "__")
-    return marshal.dumps([each.__code__ for each in written], 2)
+    found: list[Any] = [kind]
+    for each in found:  # the list grows as it is read
+        if inspect.isclass(each):
+            members = (value for name, value in vars(each).items() if name not in _GENERATED)
+            named = [getattr(member, "fget", member) for member in members] + list(each.__bases__)
+        else:
+            named = [each.__globals__.get(name) for name in each.__code__.co_names]
+            named.append(getattr(each, "__wrapped__", None))
+        for other in named:
+            is_code = inspect.isclass(other) or inspect.isfunction(other)
+            if is_code and other.__module__ == kind.__module__ and other not in found:
+                found.append(other)
+    return marshal.dumps([each.__code__ for each in found if inspect.isfunction(each)], 2)
 
 
 def _own_classes(method: Method) -> list[type]:

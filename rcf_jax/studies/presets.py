@@ -8,7 +8,7 @@ import tomli_w
 
 from rcf_jax import files
 from rcf_jax.errors import InputError
-from rcf_jax.methods.method import Method, method_of
+from rcf_jax.methods.method import METHODS, Method, method_of
 
 MethodLike = str | Method | type[Method]
 
@@ -41,14 +41,14 @@ def with_preset(
 ) -> tuple[Method, dict[str, Any]]:
     """A method (by default the preset's) under a preset and then `settings`, and all it was given.
 
-    A preset also serves the methods that extend its own.
+    A preset also serves the plug-ins that extend its method.
     """
     if path is not None:
         preset = Preset.read(path)
         method, settings = method_of(method or preset.method, {}), preset.settings | settings
-        if method.name != preset.method and not isinstance(
-            method, type(method_of(preset.method, {}))
-        ):
+        is_plugin = not type(method).__module__.startswith("rcf_jax.")
+        extends = is_plugin and isinstance(method, METHODS.get(preset.method, ()))
+        if method.name != preset.method and not extends:
             raise InputError(f"{path} is a preset of {preset.method}. Give one of {method.name}.")
     if method is None:
         raise InputError("There is neither a model nor a preset. Name one.")

@@ -88,6 +88,7 @@ def tune(
     method.suited_to(split.train).phases(split.train)
     job = jobs.identity(method, split, trainer.seed, False, code)
     job |= {"command": "tune", "ranges": {name: method.search_ranges[name] for name in names}}
+    job["derived settings"] = method.suited_to(split.train).settings
     name = workfolder.name(f"tune-{method.name}-{split.data.name}", job)
     folder = pathlib.Path(workdir or f"runs/{name}").expanduser()
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import logging
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -14,6 +15,8 @@ from rcf_jax.errors import DivergenceError
 from rcf_jax.objectives.losses import Params
 from rcf_jax.training.checkpoints import Checkpoints
 from rcf_jax.training.phases import Phase, State
+
+_log = logging.getLogger("rcf_jax")
 
 
 class Epoch(NamedTuple):
@@ -147,6 +150,8 @@ def _finish(run: _Run, phase: Phase, validate: Callable[[Params], float] | None)
     run.params = run.kept or run.params
     if validate and phase.keep == "average":
         run.score = validate(run.params)
+    if run.best_epoch == 0:
+        _log.info("The phase %s never validated better than its start, which is kept.", phase.name)
     run.stops.append(run.epoch if run.best_epoch is None else run.best_epoch)
     run.own, run.kept, run.epoch, run.best_epoch = None, None, 0, None
 

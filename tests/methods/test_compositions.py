@@ -1,5 +1,6 @@
 """What makes each composed method that method."""
 
+import functools
 import pathlib
 
 import jax
@@ -131,7 +132,7 @@ def test_neumf_is_the_mean_of_gmf_and_mlp(tiny):
 
 
 def test_lightgcn_and_its_gradient_follow_the_normalised_graph(tiny):
-    made, params = built("lightgcn", tiny, dim=3, layers=2, penalty=0)
+    made, params = built("lightgcn", tiny, dim=3, layers=2, penalty=0.1, hardest_of=1)
     x = tiny.positives.toarray()
     graph = np.block([[np.zeros((40, 40)), x], [x.T, np.zeros((30, 30))]])
     graph /= np.sqrt(np.outer(*[np.maximum(graph.sum(axis=1), 1)] * 2))
@@ -142,7 +143,8 @@ def test_lightgcn_and_its_gradient_follow_the_normalised_graph(tiny):
     def by_dense_algebra(params):
         nodes = smoothing @ jnp.vstack([params["users"], params["items"]])
         smoothed = params | {"users": nodes[:40], "items": nodes[40:]}
-        return made.objective().objective(smoothed, pairs, KEY, 0).total()
+        plain = made.objective().objective
+        return plain(smoothed, pairs, KEY, 0).misfit() + plain(params, pairs, KEY, 0).regulariser
 
     found = jax.grad(lambda params: made.objective()(params, pairs, KEY, 0).total())(params)
     jax.tree.map(
@@ -202,9 +204,23 @@ def test_vaegans_critic_learns_a_known_divergence():
 @pytest.mark.parametrize("name", ["vaegan", "cfgan", "irgan"])
 def test_a_critic_and_its_opponent_never_move_each_other(tiny, name, monkeypatch):
     made, params = built(name, tiny)
-    critic, opponent = turns(made, tiny, params, monkeypatch)[-1][0]
-    assert critic.trains == ("critic",)
-    assert opponent.trains and "critic" not in opponent.trains
+    (critic, opponent), params, _ = turns(made, tiny, params, monkeypatch)[-1]
+    rows, changes = whole(tiny.positives), []
+    for update in (critic, opponent):
+        after = jax.jit(update.step)(params, update.init(params, 0), rows, KEY, 0.5)[0]
+        changes.append(moved(params, after))
+    assert changes[0] == {"critic"}
+    assert changes[1] and "critic" not in changes[1]
+
+
+def test_vaegan_starts_with_the_gaussian_kl(tiny):
+    rows, estimates = whole(tiny.positives), []
+    made, params = built("vaegan", tiny, latent=4)
+    params["encoder"]["input"]["bias"] += 0.5
+    for network in (made.network(30), rcf.METHODS["multvae"](latent=4).network(30)):
+        sampled = jax.vmap(functools.partial(apply, network, params, rows, 0.0))
+        estimates.append(float(sampled(jax.random.split(KEY, 200))[1].mean()))
+    assert estimates[0] == pytest.approx(estimates[1], rel=0.1)
 
 
 def test_irgans_gradient_is_the_expectation_of_reinforce(tiny):
@@ -243,21 +259,24 @@ def test_cfgans_critic_sees_only_the_ones_and_the_shown_zeros(tiny):
     assert reached(1.0) == list(range(30))
 
 
-@pytest.mark.parametrize("name", ["bpr", "neumf", "cdae", "multvae"])
+@pytest.mark.parametrize("name", ["bpr", "gmf", "cdae", "multvae"])
+def test_robustness_composes(split, name):
+    small = {"dim": 8} if name in ("bpr", "gmf") else {"latent": 16}
+    wrappers = [{}, {"denoise": "truncated"}, {"denoise": "reweighted"}]
+    wrappers.append(wrappers[-1] | {"adversarial": 0.1})
+    models = [rcf.fit(name, split.train, validation=False, **small, **each) for each in wrappers]
+    found = [rcf.evaluate(model, split, 10).summary["ndcg@10"] for model in models]
+    assert len(set(found)) == 4
+    assert min(found) > 0.75 * found[0]
+
+
 @pytest.mark.parametrize(
-    "wrapper",
-    [{"denoise": "truncated"}, {"denoise": "reweighted", "adversarial": 0.1}],
-    ids=["truncated", "reweighted and adversarial"],
+    ("name", "idle"),
+    [("bpr", {"drop_rate": 0.3}), ("bpr", {"network_rate": 1}), ("recvae", {"hidden": (8, 4)})],
 )
-def test_robustness_composes(split, name, wrapper):
-    small = {"dim": 8} if name in ("bpr", "neumf") else {"latent": 16}
-    plain, wrapped = (
-        rcf.fit(name, split.train, validation=False, **small, **w) for w in ({}, wrapper)
-    )
-    before, after = (
-        rcf.evaluate(model, split, 10).summary["ndcg@10"] for model in (plain, wrapped)
-    )
-    assert before != after > 0.75 * before
+def test_a_setting_with_no_effect_is_refused(tiny, name, idle):
+    with pytest.raises(rcf.InputError, match=f"{next(iter(idle))} has no effect on {name}"):
+        rcf.fit(name, tiny, **idle)
 
 
 @pytest.mark.parametrize(
@@ -286,7 +305,11 @@ def examples():
 def test_the_example_network_learns_and_takes_an_adversary(examples, split, tmp_path):
     popular = rcf.evaluate(rcf.fit("popular", split.train), split, 10).summary["ndcg@10"]
     rcf.fit("cml", split.train, validation=split.validation, adversarial=0.1).save(tmp_path)
-    assert rcf.evaluate(rcf.restore(tmp_path), split, 10).summary["ndcg@10"] > 1.2 * popular
+    plain = rcf.fit("cml", split.train, validation=split.validation)
+    found = [
+        rcf.evaluate(each, split, 10).summary["ndcg@10"] for each in (plain, rcf.restore(tmp_path))
+    ]
+    assert found[0] != found[1] > 1.2 * popular
 
 
 def test_the_example_loss_remembers_each_row(examples, tiny):

@@ -9,7 +9,7 @@ from rcf_jax.networks.matching import Dot
 from rcf_jax.objectives.adversarial import Adversarial, Exposed
 from rcf_jax.objectives.denoising import Reweighted, Truncated
 from rcf_jax.objectives.losses import Losses
-from rcf_jax.objectives.sampled import Pairwise, Pointwise
+from rcf_jax.objectives.sampled import Hardest, Pairwise, Pointwise
 
 RNG = np.random.default_rng(0)
 P, Q = (RNG.normal(size=(n, 5)).astype(np.float32) for n in (3, 6))
@@ -52,7 +52,9 @@ def test_pointwise_labels_the_first_item_alone():
 
 
 def test_the_hardest_negative_is_the_highest_scored():
-    found = Pairwise(Dot(), 0, hardest_of=4)(PARAMS, *arguments([0, 0, 1, 2, 3, 4])).total()
+    found = Hardest(Pairwise(Dot(), 0), Pairwise(Dot(), 0), 4)(
+        PARAMS, *arguments([0, 0, 1, 2, 3, 4])
+    ).total()
     assert float(found) == pytest.approx(softplus((Q[1:5] @ P[0]).max() - Q[0] @ P[0]))
 
 

@@ -167,7 +167,7 @@ def test_a_bug_in_one_method_does_not_lose_the_rest(data, tmp_path):
             raise KeyError("oops")
 
     done = rcf.compare([Broken, "popular"], data, tmp_path, seeds=1)
-    assert done.failures == ["broken on synthetic, seed 0: KeyError: 'oops'"]
+    assert done.failures == ["Broken on synthetic, seed 0: KeyError: 'oops'"]
     assert set(done.results["variant"]) == {"popular"}
 
 

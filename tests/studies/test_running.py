@@ -91,7 +91,8 @@ def test_a_model_saved_over_the_runs_own_is_never_tested(data, split, tmp_path):
 def test_an_edited_method_with_no_file_is_another_job(split, tmp_path):
     def define(sign):
         space = {"__name__": "notebook", "Popular": rcf.METHODS["popular"]}
-        body = f"return super().scorer(dict(counts={sign}params['counts']))"
+        body = "return super().scorer(dict(counts=signed(params['counts'])))"
+        exec(f"def signed(x): return {sign}x", space)
         exec(f"class Mine(Popular):\n def scorer(self, params): {body}", space)
         return space["Mine"]
 
