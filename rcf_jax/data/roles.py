@@ -155,7 +155,7 @@ def _sampled_numbers(cells: Sequence[str]) -> list[float]:
 
 def _are_times(cells: Sequence[str], numbers: Sequence[float]) -> bool:
     # Spellings that cannot be parsed count too, so that they are reported and not passed over.
-    spelling = rf"{DATE.pattern}|\d{{1,3}}(\W\d{{3}}){{3,}}|\d\d?\W\w{{3}}\W\d{{4}}"
+    spelling = rf"{DATE.pattern}|\d{{1,3}}(\W\d{{3}}){{2,}}|\d\d?\W\w{{3}}\W\d{{4}}"
     dates = sum(bool(re.fullmatch(spelling, cell)) for cell in cells)
     return 2 * (dates + sum(number >= EARLIEST_TIME for number in numbers)) > len(cells)
 

@@ -88,3 +88,9 @@ def test_notes_say_what_was_taken_and_are_logged(read, caplog):
     )
     assert "Only evaluation sees" in data.notes[1]
     assert caplog.messages == list(data.notes)
+
+
+def test_a_headerless_time_with_thousands_separators_is_reported(tmp_path):
+    (tmp_path / "rows.csv").write_text('1,10,4,"964,982,703"\n2,11,3,"964,981,247"\n')
+    with pytest.raises(InputError, match="964,982,703"):
+        load(tmp_path / "rows.csv")

@@ -203,3 +203,12 @@ def test_a_mistake_in_the_file_is_named_before_any_work(study, right, wrong, mes
     with pytest.raises(rcf.InputError, match=message):
         rcf.compare(study, workdir=study.parent / "out")
     assert not (study.parent / "out").exists()
+
+
+def test_each_seed_with_other_test_rows_is_tuned_anew(tmp_path):
+    (tmp_path / "study.toml").write_text(
+        'seeds = 2\n[[datasets]]\nlabel = "S"\nname = "synthetic:users=60,items=40,rows=600"\n'
+        'protocol = "random"\n[[variants]]\nlabel = "E"\nmodel = "ease"\ntune = 1\n'
+    )
+    assert not rcf.compare(tmp_path / "study.toml", workdir=tmp_path / "out").failures
+    assert len(list((tmp_path / "out" / "presets").iterdir())) == 2
