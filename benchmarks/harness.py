@@ -18,6 +18,7 @@ from benchmarks.peers.timing import Timing
 from experiments import binary
 from rcf_jax import files
 from rcf_jax.errors import unknown_name
+from rcf_jax.kernels.compiling import on_cpu
 from rcf_jax.reports import terminal
 from rcf_jax.training import devices
 
@@ -42,10 +43,6 @@ class Row(NamedTuple):
 
 def load(name: str) -> rcf.Interactions:
     return rcf.load(name, data_dir=_DATA_DIR.value)
-
-
-def on_cpu() -> bool:
-    return jax.default_backend() == "cpu"
 
 
 def torch_device() -> str:

@@ -13,6 +13,7 @@ import rcf_jax as rcf
 from benchmarks import harness
 from benchmarks.harness import Row
 from benchmarks.peers.timing import timed
+from rcf_jax.kernels.compiling import on_cpu
 from rcf_jax.kernels.scoring import FactorScorer, Request
 
 flags.adopt_module_key_flags(harness)
@@ -45,7 +46,7 @@ def _compare(
     def agreement_unmasked(_: np.ndarray, theirs: np.ndarray) -> str:
         return agreement(scorer.top_k(request._replace(excluded=None), k).scores, theirs)
 
-    for name in ("faiss", "implicit", "torch") if harness.on_cpu() else ("torch",):
+    for name in ("faiss", "implicit", "torch") if on_cpu() else ("torch",):
         theirs = harness.peer(
             "fast",
             f"{name}_top_k",

@@ -20,6 +20,7 @@ from benchmarks import harness
 from benchmarks.harness import Row
 from benchmarks.peers.timing import Timing, timed
 from rcf_jax.evaluation.ranking import RankingTask
+from rcf_jax.kernels.compiling import on_cpu
 from rcf_jax.kernels.scoring import FactorScorer, Scorer
 from rcf_jax.metrics.ranking import ndcg
 from rcf_jax.training.phases import State
@@ -44,7 +45,7 @@ def multvae() -> Iterator[Row]:
     data = harness.load("ml-1m")
     row = _beside_torch("Mult-VAE epoch, ML-1M", rcf.split(data).train)
     yield row
-    if harness.on_cpu():
+    if on_cpu():
         # RecBole halves its latent_dimension.
         sizes = {"mlp_hidden_size": [600], "latent_dimension": 400} | _BY_USERS
         theirs = _recbole("epochs", data, model="MultiVAE", count=_EPOCHS, settings=sizes)

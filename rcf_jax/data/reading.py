@@ -153,5 +153,5 @@ def _from_matrix(matrix: Any, choices: roles.Choices) -> Interactions:
     )
     rows = _from_tables([table], {"user": "row", "item": "column", **choices})
     shape = entries.shape[::-1] if choices.get("user") in (1, "column") else entries.shape
-    users, items = (Vocabulary(pa.array(np.arange(size)).cast(pa.large_string())) for size in shape)
+    users, items = map(Vocabulary.counting, shape)
     return rows.renumbered(users, items).replace(name="matrix")

@@ -40,8 +40,8 @@ def generate(
     rating = np.clip(np.rint(2.7 + liking + rng.normal(0, 0.7, rows)), 1, 5)
     titles = [f"Synthetic item {i + 1} (taste {t + 1})" for i, t in enumerate(taste_of_item)]
     return Interactions(
-        user_ids=Vocabulary(pa.array(np.arange(1, users + 1)).cast(pa.large_string())),
-        item_ids=Vocabulary(pa.array(np.arange(1, items + 1)).cast(pa.large_string())),
+        user_ids=Vocabulary.counting(users, first=1),
+        item_ids=Vocabulary.counting(items, first=1),
         user=user,
         item=item,
         rating=rating.astype(np.float32),

@@ -38,6 +38,11 @@ class Vocabulary:
         self.ids = pa.array(ids, pa.large_string())
 
     @classmethod
+    def counting(cls, size: int, first: int = 0) -> Self:
+        """Whole numbers from `first`, as ids."""
+        return cls(pa.array(np.arange(first, first + size)).cast(pa.large_string()))
+
+    @classmethod
     def encode(cls, column: pa.Array | pa.ChunkedArray) -> tuple[Self, np.ndarray]:
         """The vocabulary of a text column and each row's number.
 

@@ -19,7 +19,7 @@ from scipy import sparse
 
 from rcf_jax.errors import DivergenceError
 from rcf_jax.kernels import products, selection
-from rcf_jax.kernels.compiling import outer_jit
+from rcf_jax.kernels.compiling import on_cpu, outer_jit
 from rcf_jax.kernels.rows import Rows, block_rows, pack, power_of_two
 from rcf_jax.kernels.selection import Lists
 
@@ -156,7 +156,7 @@ class FactorScorer:
     def score_pairs(self, request: Request, pairs: sparse.csr_array) -> np.ndarray:
         """The score at each stored entry of `pairs`, which has a row for each user."""
         queries, found = self._all_queries(request), np.empty(pairs.nnz, np.float32)
-        height = block_rows(len(queries), 64 if _on_cpu() else 4096)
+        height = block_rows(len(queries), 64 if on_cpu() else 4096)
 
         def multiply(block: tuple[slice, Rows]) -> None:
             span, rows = block
@@ -189,7 +189,7 @@ class FactorScorer:
         table, bias = map(np.asarray, self._on_device)
         norms = np.linalg.norm(table, axis=1)
         _require(np.isfinite(norms).all() and np.isfinite(bias).all())
-        width, widest = _CPU_TILES if _on_cpu() else _ACCELERATOR_TILES
+        width, widest = _CPU_TILES if on_cpu() else _ACCELERATOR_TILES
         edges = [0]
         while len(table) - edges[-1] > 2 * width:
             edges.append(edges[-1] + width)
@@ -275,13 +275,9 @@ def _blocks(request: Request, width: int, height: int | None) -> Iterator[tuple[
     return pack(request.history, request.users, height)
 
 
-def _on_cpu() -> bool:
-    return jax.default_backend() == "cpu"
-
-
 def _max_height(width: int) -> int:
     """As many rows as fit a CPU's cache but still make a fast product, or as fill a device."""
-    if _on_cpu():
+    if on_cpu():
         return min(power_of_two(max(_CPU_CELLS / width, min(64, 2**24 / width))), 1024)
     return min(power_of_two(_ACCELERATOR_CELLS / width), 8192)
 
@@ -294,7 +290,7 @@ def _run_all(work: Callable[[_Task], None], tasks: Iterable[_Task]) -> None:
         for task in first:
             work(task)
         return
-    workers = min((os.cpu_count() or 1) + 1, 8) if _on_cpu() else 2
+    workers = min((os.cpu_count() or 1) + 1, 8) if on_cpu() else 2
     with concurrent.futures.ThreadPoolExecutor(workers) as pool:
         running: list[concurrent.futures.Future[None]] = []
         for task in itertools.chain(first, tasks):

@@ -9,7 +9,7 @@ from rcf_jax.data.interactions import Interactions
 from rcf_jax.errors import InputError
 from rcf_jax.kernels import products
 from rcf_jax.kernels.rows import Rows
-from rcf_jax.methods.autoencoding import AutoencodingMethod, decay_for, epochs_for
+from rcf_jax.methods.autoencoding import AutoencodingMethod, decay_for
 from rcf_jax.methods.method import register
 from rcf_jax.networks.autoencoder import Autoencoder
 from rcf_jax.networks.layers import SparseDense, apply, unit_length
@@ -81,7 +81,6 @@ class CFGAN(AutoencodingMethod):
     """
 
     learning_rate: float = setting(0.002, above=0, search=(1e-4, 0.003))
-    epochs: int = epochs_for(2000)
     weight_decay: float = decay_for(50)
     shown_zeros: float = setting(_shown_zeros, at_least=0, search=(0.002, 1))
     zero_weight: float = setting(_zero_weight, at_least=0, search=(0.0001, 0.1))

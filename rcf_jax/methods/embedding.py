@@ -10,7 +10,7 @@ import numpy as np
 
 from rcf_jax.data.interactions import Interactions
 from rcf_jax.kernels import fold_in
-from rcf_jax.kernels.compiling import outer_jit
+from rcf_jax.kernels.compiling import on_cpu, outer_jit
 from rcf_jax.kernels.pairs import PairBatches
 from rcf_jax.kernels.rows import Rows, power_of_two
 from rcf_jax.kernels.scoring import BlockScorer, FactorScorer, Scorer
@@ -148,7 +148,7 @@ def _queries(network: nn.Module, params: Params, rows: Rows) -> jax.Array:
 def _scores(network: nn.Module, params: Params, rows: Rows) -> jax.Array:
     items, at_once = (
         params["items"],
-        _CPU_PAIRS if jax.default_backend() == "cpu" else _ACCELERATOR_PAIRS,
+        _CPU_PAIRS if on_cpu() else _ACCELERATOR_PAIRS,
     )
     return jax.lax.map(
         lambda user: apply(network, params.get("network", {}), user[None], items),

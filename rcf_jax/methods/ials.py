@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from rcf_jax.data.interactions import Interactions
-from rcf_jax.kernels.compiling import outer_jit
+from rcf_jax.kernels.compiling import on_cpu, outer_jit
 from rcf_jax.kernels.rows import Rows, block_rows, pack
 from rcf_jax.kernels.scoring import FactorScorer
 from rcf_jax.kernels.solvers import ImplicitRidge
@@ -89,7 +89,7 @@ class IALS(Method):
 
 def _stacked(matrix: sparse.csr_array) -> list[Rows]:
     """The matrix in blocks, as one stack for each size of block."""
-    height = block_rows(matrix.shape[0], 64 if jax.default_backend() == "cpu" else 4096)
+    height = block_rows(matrix.shape[0], 64 if on_cpu() else 4096)
     by_size = collections.defaultdict(list)
     for _, block in pack(matrix, np.arange(matrix.shape[0]), height):
         by_size[len(block.item)].append(block)

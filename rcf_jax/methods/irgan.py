@@ -17,7 +17,7 @@ from rcf_jax.objectives.losses import Losses, Params, cross_entropy
 from rcf_jax.objectives.reconstruction import shares
 from rcf_jax.settings import setting
 from rcf_jax.training.descent import descent
-from rcf_jax.training.phases import Phase, sweeps
+from rcf_jax.training.phases import Phase, copy_of, sweeps
 from rcf_jax.training.updates import CosineAdam, Update
 
 
@@ -47,10 +47,9 @@ class IRGAN(BPR):
         def batches(data: Interactions) -> UserBatches:
             return UserBatches.of(data.positives, users_per_batch(self, data))
 
-        shown: dict[str, Any] = {"present": self.present}
         return [
             *super().phases(data),
-            sweeps("copy", _with_critic, epochs=1, keep="last", **shown),
+            sweeps("copy", _with_critic, epochs=1, keep="last", present=self.present),
             descent(
                 "game",
                 critic,
@@ -58,14 +57,14 @@ class IRGAN(BPR):
                 batches=batches,
                 epochs=self.game_epochs,
                 refines=True,
-                **shown,
+                present=self.present,
             ),
         ]
 
 
 def _with_critic(params: Params, *_: Any) -> Params:
     """The critic starts as a copy of the generator, with item biases."""
-    critic = {side: jnp.copy(params[side]) for side in ("users", "items")}
+    critic = copy_of({side: params[side] for side in ("users", "items")})
     return params | {"critic": critic | {"bias": jnp.zeros(len(params["items"]))}}
 
 

@@ -41,7 +41,7 @@ class LightGCN(BPR):
     batch_size: int = setting(lambda _, data: power_of_two(len(data) / 16), at_least=1)
 
     def objective(self) -> Objective:
-        return _OnGraph(self.loss(self.network(), self.penalty), self.layers)
+        return _OnGraph(super().objective(), self.layers)
 
     def update(self, objective: Objective) -> Update:
         return Update(objective, CosineAdam(self.learning_rate), self.weighting())

@@ -16,7 +16,7 @@ from rcf_jax.networks.layers import SparseDense, unit_length
 from rcf_jax.objectives.losses import Params
 from rcf_jax.objectives.reconstruction import Reconstruction
 from rcf_jax.settings import rounded, setting
-from rcf_jax.training.phases import Phase, in_turn, sweeps
+from rcf_jax.training.phases import Phase, copy_of, in_turn, sweeps
 
 
 class _DenseEncoder(nn.Module):
@@ -103,10 +103,5 @@ class RecVAE(AutoencodingMethod):
         return [in_turn("train", parts, [0] * self.encoder_passes + [1, 2])]
 
 
-@jax.jit
-def _copy(tree: Params) -> Params:
-    return jax.tree.map(jnp.copy, tree)
-
-
 def _renew_prior(params: Params, *_: Any) -> Params:
-    return params | {"old_encoder": _copy(params["encoder"])}
+    return params | {"old_encoder": copy_of(params["encoder"])}

@@ -87,13 +87,15 @@ class Model:
             fallback: "popular" serves the most popular items to someone of whom nothing is known,
                 which is otherwise an error.
         """
-        options = {
-            "allow": allow,
-            "block": block,
-            "include_seen": include_seen,
-            "fallback": fallback,
-        }
-        parts = self.recommend_in_parts(users, k, history=history, **options)
+        parts = self.recommend_in_parts(
+            users,
+            k,
+            history=history,
+            allow=allow,
+            block=block,
+            include_seen=include_seen,
+            fallback=fallback,
+        )
         return pa.concat_tables(parts).to_pandas()
 
     def recommend_in_parts(
@@ -180,7 +182,7 @@ class Model:
 
     def _item_numbers(self, ids: list[str], where: str) -> np.ndarray:
         numbers = self.history.item_ids.numbers(ids)
-        if unknown := list(dict.fromkeys(ids[i] for i in np.flatnonzero(numbers == UNKNOWN))):
+        if unknown := _unknown(ids, numbers):
             warnings.warn(
                 f"Unknown items in the {where} are ignored: {some_of(unknown)}.", stacklevel=5
             )
@@ -223,10 +225,14 @@ def restore(folder: PathLike, method: type[Method] | None = None) -> Model:
     return Model(*storage.read(folder, method))
 
 
+def _unknown(ids: list[str], numbers: np.ndarray) -> list[str]:
+    return list(dict.fromkeys(ids[i] for i in np.flatnonzero(numbers == UNKNOWN)))
+
+
 def _known(vocabulary: Vocabulary, ids: Any, kind: str) -> np.ndarray:
     ids = as_text(ids)
     numbers = vocabulary.numbers(ids)
-    if unknown := list(dict.fromkeys(ids[i] for i in np.flatnonzero(numbers == UNKNOWN))):
+    if unknown := _unknown(ids, numbers):
         raise InputError(f"Unknown {kind} {some_of(unknown)}. Only ids in the data can be scored.")
     return numbers
 

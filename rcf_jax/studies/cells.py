@@ -64,13 +64,15 @@ class Store:
         """A cell for each of `tests`, which share one training on `split`."""
         job = self._job(method, split, seed, self.refit)
         paths = [self._path(job, test) for test in tests]
-        if compute and not all(map(self._read, paths)):
-            checkpoints = self.folder / "checkpoints" / workfolder.digest(job, _KEY_LENGTH)
-            trainer = Trainer(seed=seed, progress=self.progress, folder=checkpoints)
-            model = jobs.timed_fit(trainer, method, split, self.refit)
-            for path, test in zip(paths, tests, strict=True):
-                self._write(path, model, test)
-            shutil.rmtree(checkpoints, ignore_errors=True)
+        found = list(map(self._read, paths))
+        if all(found) or not compute:
+            return found
+        checkpoints = self.folder / "checkpoints" / workfolder.digest(job, _KEY_LENGTH)
+        trainer = Trainer(seed=seed, progress=self.progress, folder=checkpoints)
+        model = jobs.timed_fit(trainer, method, split, self.refit)
+        for path, test in zip(paths, tests, strict=True):
+            self._write(path, model, test)
+        shutil.rmtree(checkpoints, ignore_errors=True)
         return list(map(self._read, paths))
 
     def _code(self, method: Method) -> jobs.Code:

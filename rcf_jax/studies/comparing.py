@@ -112,8 +112,8 @@ class _Runner:
         for seed in range(self.study.seeds):
             split, tests = dataset.splits(data, seed)
             # Another split's training and validation rows would hold this one's test rows.
-            if split.test.fingerprint() != tuned_for:
-                tuned_for = split.test.fingerprint()
+            if (test_rows := split.test.fingerprint()) != tuned_for:
+                tuned_for = test_rows
                 methods = dict(self._methods(variants.values(), dataset, split))
             for label, method in methods.items():
                 if label in self.running and self.store.progress:

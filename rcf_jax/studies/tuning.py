@@ -85,10 +85,11 @@ def tune(
     if copies and copies[0].exists():
         Preset.read(copies[0])  # only a preset may be replaced
     results.ranking_task(split.validation, split.protocol)  # fail before training
-    method.suited_to(split.train).phases(split.train)
+    suited = method.suited_to(split.train)
+    suited.phases(split.train)
     job = jobs.identity(method, split, trainer.seed, False, code)
     job |= {"command": "tune", "ranges": {name: method.search_ranges[name] for name in names}}
-    job["derived settings"] = method.suited_to(split.train).settings
+    job["derived settings"] = suited.settings
     name = workfolder.name(f"tune-{method.name}-{split.data.name}", job)
     folder = pathlib.Path(workdir or f"runs/{name}").expanduser()
 

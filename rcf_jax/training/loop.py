@@ -14,7 +14,7 @@ from rcf_jax.data.interactions import Interactions
 from rcf_jax.errors import DivergenceError
 from rcf_jax.objectives.losses import Params
 from rcf_jax.training.checkpoints import Checkpoints
-from rcf_jax.training.phases import Phase, State
+from rcf_jax.training.phases import Phase, State, copy_of
 
 _log = logging.getLogger("rcf_jax")
 
@@ -99,7 +99,7 @@ def train(
         del fresh
         judge = validate and functools.partial(_judge, validate, phase, data)
         if phase.refines and run.score is not None and not run.epoch:
-            run.kept, run.best_epoch = _copy(run.params), 0
+            run.kept, run.best_epoch = copy_of(run.params), 0
         while run.epoch < last_epoch and not _out_of_patience(phase, run):
             epoch_key = jax.random.fold_in(phase_keys[number], run.epoch)
             _advance(run, phase, prepared, epoch_key, judge)
@@ -133,8 +133,7 @@ def _advance(
     elif phase.keep == "last":
         run.score = score
     elif score is not None and (run.best_epoch is None or run.score is None or score >= run.score):
-        # A copy, because the next epoch overwrites its input.
-        run.kept, run.best_epoch, run.score = _copy(run.params), run.epoch, score
+        run.kept, run.best_epoch, run.score = copy_of(run.params), run.epoch, score
     loss = float(losses.mean(dtype=np.float64)) if losses.size else None
     run.curve.append(Epoch(phase.name, run.epoch, loss, score))
 
@@ -170,11 +169,6 @@ def _refuse_divergence(phase: Phase, state: State, losses: np.ndarray) -> None:
 @jax.jit
 def _all_finite(params: Params) -> jax.Array:
     return jnp.isfinite(sum(leaf.sum(dtype=float) for leaf in jax.tree.leaves(params)))
-
-
-@jax.jit
-def _copy(params: Params) -> Params:
-    return jax.tree.map(jnp.copy, params)
 
 
 @jax.jit

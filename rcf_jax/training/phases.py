@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from rcf_jax.data.interactions import Interactions
@@ -49,6 +50,12 @@ class Phase:
     validate_every: int = 1
     refines: bool = False
     present: Callable[[Params, Interactions], Params] = lambda params, data: params
+
+
+@jax.jit
+def copy_of(params: Params) -> Params:
+    """Parameters that survive the next epoch, which may overwrite its input."""
+    return jax.tree.map(jnp.copy, params)
 
 
 def sweeps(name: str, sweep: Callable[[Params, Any, jax.Array], Params], **phase: Any) -> Phase:
