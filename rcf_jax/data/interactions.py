@@ -10,7 +10,9 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
+from rcf_jax.data.scale import Scale
 from rcf_jax.data.vocabulary import Vocabulary
+from rcf_jax.errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -89,6 +91,20 @@ class Interactions:
     def positives(self) -> sparse.csr_array:
         """A users × items matrix with a one for every positive."""
         return self.seen if self.min_rating is None else self.take(self.is_positive).seen
+
+    @functools.cached_property
+    def scale(self) -> Scale:
+        return Scale.of(self.require_ratings("A rating scale"))
+
+    def require_ratings(self, who: str) -> np.ndarray:
+        if self.rating is None:
+            raise InputError(
+                f"{who} needs ratings, and {self.name} has none. Name their column with "
+                "columns=rating=NAME, or choose something that works on clicks."
+            )
+        if not np.isfinite(self.rating).all():
+            raise InputError(f"{self.name} has a rating that is NaN or infinite. Remove that row.")
+        return self.rating
 
     def replace(self, **changes: Any) -> Self:
         return dataclasses.replace(self, **changes)
