@@ -17,7 +17,7 @@ _MODELS = flags.DEFINE_list("models", None, "Methods and preset files to compare
 _OPTIONS = (
     flags.DEFINE_integer("seeds", None, "How many seeds, from 0. By default 5."),
     flags.DEFINE_list("cutoffs", None, "The list lengths to show. By default 10,50."),
-    flags.DEFINE_list("metrics", None, "Such as hr,ndcg@100. By default ndcg,recall."),
+    flags.DEFINE_list("metrics", None, "Such as hr,ndcg@100. By default ndcg,recall or rmse,mae."),
     flags.DEFINE_string("baseline", None, "The label to test against. By default the best."),
     flags.DEFINE_bool("refit", None, "Train again on training plus validation before the test."),
     flags.DEFINE_list("rankings", None, "Test each model in these ways, such as full,99."),
@@ -36,6 +36,7 @@ def main() -> None:
         _STUDY.value or _MODELS.value or [],
         None if _STUDY.value else data_flags.DATASET.value,
         binary.WORKDIR.value,
+        clean=data_flags.CLEAN.value,
         code=binary.PLUGINS.value,
         **binary.given(_OPTIONS) | data_flags.load_options() | data_flags.split_options(),
     )

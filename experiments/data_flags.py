@@ -6,7 +6,8 @@ from absl import flags
 
 import rcf_jax as rcf
 from experiments import binary
-from rcf_jax.data.splits import PROTOCOLS
+from rcf_jax.data.splits import PROTOCOLS, usual_protocol
+from rcf_jax.studies.cleaning import CLEANERS
 
 DATASET = flags.DEFINE_string("dataset", "synthetic", "A public set, a file, a glob or a folder.")
 _COLUMNS = flags.DEFINE_list("columns", [], "Roles by name or position: user=uid,item=2,rating=")
@@ -18,7 +19,7 @@ _LOAD = (
     flags.DEFINE_string("format", None, "The files' format, where it cannot be recognised."),
     flags.DEFINE_string("encoding", "utf-8", "The encoding of text files."),
     flags.DEFINE_string(
-        "duplicates", "auto", "For repeated pairs: first, last, mean, max, min, error."
+        "duplicates", "auto", "For repeated pairs: first, last, mean, max, min, rerating, error."
     ),
     flags.DEFINE_float("drop_below", None, "Drop the rows rated below this."),
     flags.DEFINE_integer("min_user_rows", 1, "Drop users with fewer rows (k-core)."),
@@ -28,12 +29,20 @@ _SPLIT = (
     flags.DEFINE_string(
         "protocol",
         None,
-        f"{', '.join(PROTOCOLS)}. The default is the first, or the last for data with a test set.",
+        f"{', '.join(PROTOCOLS)}. By default leave_one_out; holdout for a method that predicts "
+        "ratings; given for data with a test set.",
     ),
     flags.DEFINE_float("min_rating", None, "Lower-rated rows are seen, but are not positives."),
     flags.DEFINE_integer("negatives", None, "Rank targets against this many sampled items."),
-    flags.DEFINE_float("validation_share", None, "For the ratio and held-out-user protocols."),
-    flags.DEFINE_float("test_share", None, "For the ratio and held-out-user protocols."),
+    flags.DEFINE_float("validation_share", None, "For the protocols that hold out a share."),
+    flags.DEFINE_float("test_share", None, "For the protocols that hold out a share."),
+    flags.DEFINE_integer("folds", None, "For k_fold. By default 5."),
+    flags.DEFINE_integer(
+        "fold", None, "The fold to test on, from 0. By default the seed picks it."
+    ),
+)
+CLEAN = flags.DEFINE_string(
+    "clean", None, f"Clean the training rows: {', '.join(CLEANERS)}, or name:setting=value."
 )
 
 
@@ -50,5 +59,9 @@ def load() -> rcf.Interactions:
     return rcf.load(DATASET.value, **load_options())
 
 
-def split(data: rcf.Interactions, seed: int) -> rcf.Split:
-    return rcf.split(data, seed=seed, **split_options())
+def split(method: rcf.Method, seed: int) -> rcf.Split:
+    """The data, split and cleaned as the flags say."""
+    data = load()
+    usual: dict[str, Any] = {"protocol": usual_protocol(data, method.predicts_ratings)}
+    parts = rcf.split(data, seed=seed, **usual | split_options())
+    return rcf.clean(parts, CLEAN.value, seed).data if CLEAN.value else parts

@@ -7,12 +7,11 @@ from absl import flags
 
 import rcf_jax as rcf
 from experiments import binary, data_flags, method_flags
-from rcf_jax.evaluation.results import CUTOFFS, checked_cutoffs
 from rcf_jax.reports import terminal
 from rcf_jax.studies.presets import with_preset
 
 _PRESET = flags.DEFINE_string("preset", None, "A method and settings from tune. --set overrides.")
-_CUTOFFS = flags.DEFINE_list("cutoffs", list(map(str, CUTOFFS)), "The list lengths to report.")
+_CUTOFFS = flags.DEFINE_list("cutoffs", None, "List lengths. 10,20,50,100, or none for ratings.")
 _REFIT = flags.DEFINE_bool(
     "refit", False, "Train again on training plus validation before the test."
 )
@@ -25,10 +24,10 @@ def main() -> None:
     method, _ = with_preset(model, _PRESET.value, method_flags.settings())
     run = rcf.run(
         method,
-        data_flags.split(data_flags.load(), method_flags.SEED.value),
+        data_flags.split(method, method_flags.SEED.value),
         binary.WORKDIR.value,
         seed=method_flags.SEED.value,
-        cutoffs=checked_cutoffs(_CUTOFFS.value),
+        cutoffs=_CUTOFFS.value,
         refit=_REFIT.value,
         code=binary.PLUGINS.value,
     )

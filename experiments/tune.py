@@ -25,7 +25,7 @@ def main() -> None:
     method = method_of(method_flags.MODEL.value or method_flags.DEFAULT_MODEL, fixed)
     done = rcf.tune(
         method,
-        data_flags.split(data_flags.load(), method_flags.SEED.value),
+        data_flags.split(method, method_flags.SEED.value),
         binary.WORKDIR.value,
         trials=_TRIALS.value,
         seconds=_SECONDS.value,

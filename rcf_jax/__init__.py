@@ -11,6 +11,7 @@ from rcf_jax.fitting import fit
 from rcf_jax.methods.method import METHODS, Method, register
 from rcf_jax.serving.model import Model, restore
 from rcf_jax.settings import setting
+from rcf_jax.studies.cleaning import Cleaned, clean
 from rcf_jax.studies.comparing import Comparison, compare
 from rcf_jax.studies.running import Run, run
 from rcf_jax.studies.tuning import Tuning, tune
@@ -18,6 +19,7 @@ from rcf_jax.training.devices import cache_compilations, use_accelerator
 
 __all__ = [
     "METHODS",
+    "Cleaned",
     "Comparison",
     "DivergenceError",
     "InputError",
@@ -30,6 +32,7 @@ __all__ = [
     "Tuning",
     "__version__",
     "cache_compilations",
+    "clean",
     "compare",
     "evaluate",
     "fit",

@@ -14,10 +14,8 @@ from rcf_jax import files
 from rcf_jax.data import splits
 from rcf_jax.data.interactions import Interactions
 from rcf_jax.errors import InputError
-from rcf_jax.evaluation.ranking import RankingTask
+from rcf_jax.evaluation.validation import Goal, Judge, judge_of
 from rcf_jax.methods.method import Method, method_of
-from rcf_jax.metrics.ranking import ndcg
-from rcf_jax.objectives.losses import Params
 from rcf_jax.serving.model import Model
 from rcf_jax.settings import Settings, rounded, setting
 from rcf_jax.training import loop
@@ -27,9 +25,6 @@ from rcf_jax.training.progress import progress_bar
 
 _log = logging.getLogger("rcf_jax")
 
-_VALIDATION_CUTOFF = 100
-VALIDATION_METRIC = f"ndcg@{_VALIDATION_CUTOFF}"
-_MAX_VALIDATION_USERS = 10_000
 _MAX_MOVES = 6
 
 
@@ -91,13 +86,14 @@ class Trainer(Settings):
         data, suited = data.take(slice(None)), method.suited_to(data)
         stops_early = any(phase.keep == "best" for phase in suited.phases(data))
         train, held, final = _roles(data, validation, refit, self.seed)
-        task = None if held is None else RankingTask.of(held, _MAX_VALIDATION_USERS)
-        if not task or not (method.search_steps or stops_early):
+        judge = None if held is None else judge_of(method, held)
+        if not judge or not (method.search_steps or stops_early):
             trained = self._train("fit", suited, final or train)
-            return Model(suited, trained.params, final or train, self._record(trained, [], False))
+            record = self._record(method, trained, [], refitted=False)
+            return Model(suited, trained.params, final or train, record)
 
-        suited, trained, trials = self._choose(method, train, task)
-        record = self._record(trained, trials, refitted=final is not None)
+        suited, trained, trials = self._choose(method, train, judge)
+        record = self._record(method, trained, trials, refitted=final is not None)
         if final is not None:
             stops = trained.stops
             del trained  # frees the first model's memory
@@ -108,27 +104,30 @@ class Trainer(Settings):
         self, method: Method, data: Interactions, validation: splits.HeldOut
     ) -> tuple[Method, loop.Trained]:
         """What `fit` would choose and train, with a score even if there is nothing to choose."""
-        return self._choose(method, data, RankingTask.of(validation, _MAX_VALIDATION_USERS))[:2]
+        judge = judge_of(method, validation)
+        assert judge is not None
+        return self._choose(method, data, judge)[:2]
 
     def _choose(
-        self, method: Method, data: Interactions, task: RankingTask
+        self, method: Method, data: Interactions, judge: Judge
     ) -> tuple[Method, loop.Trained, list[dict[str, Any]]]:
         """Climbs along each open setting in turn. A resumed run skips the trials it has scored."""
-        steps = method.search_steps
+        steps, sign = method.search_steps, Goal.of(method).sign
         ledger = self.folder and self.folder / "trials.json"
         trials = json.loads(ledger.read_text()) if ledger and ledger.exists() else []
         best: dict[Method, loop.Trained] = {}
 
         def score(candidate: Method) -> float:
+            """Higher is better."""
             candidate = candidate.suited_to(data)
             values = {name: getattr(candidate, name) for name in steps}
             for trial in trials:
                 if trial["settings"] == values:
-                    return trial["validation"]
+                    return sign * trial["validation"]
             stage = f"trial-{len(trials) + 1}"
-            trained = self._train(stage, candidate, data, task)
+            trained = self._train(stage, candidate, data, judge)
             assert trained.score is not None
-            if all(trained.score > trial["validation"] for trial in trials):
+            if all(sign * (trained.score - trial["validation"]) > 0 for trial in trials):
                 best.clear()
                 best[candidate] = trained
             trials.append({"settings": values, "validation": trained.score})
@@ -138,20 +137,20 @@ class Trainer(Settings):
                 ledger.parent.mkdir(parents=True, exist_ok=True)
                 files.write_json(ledger, trials)
                 shutil.rmtree(ledger.parent / stage, ignore_errors=True)
-            return trained.score
+            return sign * trained.score
 
         for name, step in steps.items():
             start = method.replace(**{name: getattr(method.suited_to(data), name)})
             method = _climb(start, name, step, score)
         method = method.suited_to(data)
-        return method, best.get(method) or self._train("fit", method, data, task), trials
+        return method, best.get(method) or self._train("fit", method, data, judge), trials
 
     def _train(
         self,
         stage: str,
         method: Method,
         data: Interactions,
-        task: RankingTask | None = None,
+        judge: Judge | None = None,
         stops: Sequence[int] | None = None,
     ) -> loop.Trained:
         with progress_bar(f"{method.name} {stage}", self.progress) as show:
@@ -166,16 +165,19 @@ class Trainer(Settings):
                 functools.partial(method.init, data),
                 data,
                 jax.random.key(self.seed),
-                validate=functools.partial(_validate, method, task) if task else None,
+                validate=judge and (lambda params: judge(method.scorer(params))),
+                sign=Goal.of(method).sign,
                 stops=stops,
                 checkpoints=Checkpoints(self.folder / stage) if self.folder else None,
                 report=report,
             )
 
-    def _record(self, trained: loop.Trained, trials: list[Any], refitted: bool) -> dict[str, Any]:
+    def _record(
+        self, method: Method, trained: loop.Trained, trials: list[Any], refitted: bool
+    ) -> dict[str, Any]:
         return {
             "seed": self.seed,
-            "validation_metric": VALIDATION_METRIC,
+            "validation_metric": Goal.of(method).metric,
             "validation": trained.score,
             "stops": list(trained.stops),
             "refitted": refitted,
@@ -217,11 +219,6 @@ def _roles(
         validation,
         data.union(history).union(validation) if final is None and refit else final,
     )
-
-
-def _validate(method: Method, task: RankingTask, params: Params) -> float:
-    hits = task.rank(method.scorer(params), _VALIDATION_CUTOFF).hits
-    return float(ndcg(hits, task.target_counts, _VALIDATION_CUTOFF).mean())
 
 
 def _climb(method: Method, name: str, step: float, score: Callable[[Method], float]) -> Method:

@@ -146,6 +146,13 @@ def _described(hint: Any) -> str:
     return _described(arguments[0]) if arguments else _KINDS[hint]
 
 
+def name_and_settings(text: str) -> tuple[str, dict[str, str]]:
+    """Reads "name" or "name:key=value,key=value"."""
+    name, _, rest = text.partition(":")
+    parts = [part.partition("=") for part in rest.split(",") if part.strip()]
+    return name.strip(), {key.strip(): value.strip() for key, _, value in parts}
+
+
 def rounded(value: float) -> float:
     """To three significant digits, so that a derived setting can be read and typed."""
     return float(f"{value:.3g}")

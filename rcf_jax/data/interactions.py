@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 VALUE_ROLES = ("rating", "time", "count", "weight", "label")
+ZERO_RATING = np.float32(1e-20)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -27,7 +28,7 @@ class Interactions:
     Attributes:
         user_ids, item_ids: The ids behind the numbers. `item_ids` is the catalogue.
         user, item: int32 numbers, one per row.
-        rating, count, weight: float32, one per row, or None.
+        rating, count, weight: float32, one per row, or None. A row of weight 0 is only seen.
         time: float64 seconds since 1970 (or any number that orders the rows), or None.
         label: True where a row is known to be a real positive. Only evaluation reads it.
         titles: One per item of the catalogue, null where it has none.
@@ -76,9 +77,10 @@ class Interactions:
 
     @property
     def is_positive(self) -> np.ndarray:
+        counts = np.ones(len(self), bool) if self.weight is None else self.weight > 0
         if self.min_rating is None or self.rating is None:
-            return np.ones(len(self), bool)
-        return self.rating >= np.float32(self.min_rating)
+            return counts
+        return counts & (self.rating >= np.float32(self.min_rating))
 
     @functools.cached_property
     def seen(self) -> sparse.csr_array:
@@ -90,7 +92,16 @@ class Interactions:
     @functools.cached_property
     def positives(self) -> sparse.csr_array:
         """A users × items matrix with a one for every positive."""
-        return self.seen if self.min_rating is None else self.take(self.is_positive).seen
+        is_positive = self.is_positive
+        return self.seen if is_positive.all() else self.take(is_positive).seen
+
+    @functools.cached_property
+    def ratings(self) -> sparse.csr_array:
+        """`positives` with their ratings. A rating of 0 is a tiny number, to stay stored."""
+        ratings, matrix = self.require_ratings("This"), self.positives
+        ratings = ratings if matrix is self.seen else ratings[self.is_positive]
+        values = ratings if ratings.all() else np.where(ratings == 0, ZERO_RATING, ratings)
+        return sparse.csr_array((values, matrix.indices, matrix.indptr), self.shape)
 
     @functools.cached_property
     def scale(self) -> Scale:
@@ -136,7 +147,7 @@ class Interactions:
     def union(self, other: "Interactions") -> Self:
         """These rows and the other pairs of `other`: new users join, new items do not.
 
-        Only the columns that both have are kept.
+        Only the columns that both have are kept, and weights, which are 1 where they are missing.
         """
         other = other.renumbered(self.user_ids, self.item_ids)
         other = other.take((other.item < self.shape[1]) & ~self.has_pairs(other))
@@ -147,6 +158,9 @@ class Interactions:
             # Unrated rows are positives, and the rated ones must still be told apart.
             unrated = np.full(len(other), self.min_rating, np.float32)
             joined["rating"] = np.concatenate([self.rating, unrated])
+        if self.weight is not None or other.weight is not None:
+            weights = (np.ones(len(x)) if x.weight is None else x.weight for x in (self, other))
+            joined["weight"] = np.concatenate(list(weights), dtype=np.float32)
         both = self.replace(**joined, user_ids=other.user_ids)
         return both.take(np.argsort(both.pair_keys, kind="stable"))
 

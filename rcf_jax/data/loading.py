@@ -19,6 +19,7 @@ from rcf_jax.data.roles import checked_choices
 from rcf_jax.data.tables import ReadOptions
 from rcf_jax.data.titles import read_titles, with_titles
 from rcf_jax.errors import InputError, unknown_name
+from rcf_jax.settings import name_and_settings
 
 
 def load(
@@ -49,8 +50,8 @@ def load(
             name, its position from 0, or None to leave the role out.
         format: Overrides detection: csv, tsv, header, headerless, adjacency, jsonl or parquet.
         encoding: That of the text files.
-        duplicates: How a repeated pair is merged: first, last, mean, max, min or error. "auto" is
-            last where there are times, and mean otherwise.
+        duplicates: How a repeated pair is merged: first, last, mean, max, min, rerating or error.
+            "auto" is last where there are times, and mean otherwise.
         drop_below: Drops the rows rated below it, in every part.
         min_user_rows, min_item_rows: Drops users and items, over and over, until all that remain
             have this many training and validation rows.
@@ -120,12 +121,11 @@ def _public_folder(source: Any, data_dir: str | os.PathLike[str] | None) -> path
 
 def _generate(source: str) -> Interactions:
     known, sizes = inspect.signature(synthetic.generate).parameters, {}
-    for setting in filter(None, source.partition(":")[2].split(",")):
-        name, _, value = map(str.strip, setting.partition("="))
+    for name, value in name_and_settings(source)[1].items():
         if name not in known:
             raise unknown_name("setting of synthetic data", name, known)
         if not re.fullmatch(r"\d+(_\d+)*", value):
-            raise InputError(f"{setting!r} needs a whole number, as in synthetic:{name}=5000.")
+            raise InputError(f"{name}={value!r} needs a whole number, as in synthetic:{name}=5000.")
         sizes[name] = int(value)
     return synthetic.generate(**sizes)
 

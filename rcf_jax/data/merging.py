@@ -1,10 +1,12 @@
 """Sorting rows by pair, and merging the rows of a repeated pair into one."""
 
+import functools
 from collections.abc import Callable
 
 import numpy as np
 
 from rcf_jax.data.interactions import VALUE_ROLES, Interactions
+from rcf_jax.data.rerating import agreed_by_pair
 from rcf_jax.errors import InputError
 
 # A rule takes a column in which each pair's rows are adjacent, oldest first, and where they start.
@@ -26,7 +28,7 @@ _RULES: dict[str, Rule] = {
     "max": np.maximum.reduceat,
     "min": np.minimum.reduceat,
 }
-DUPLICATE_RULES = ("auto", *_RULES, "error")
+DUPLICATE_RULES = ("auto", *_RULES, "rerating", "error")
 
 
 def merged(rows: Interactions, rule: str) -> Interactions:
@@ -47,7 +49,7 @@ def merged(rows: Interactions, rule: str) -> Interactions:
 
     is_first, is_repeated = np.r_[True, ~repeats], np.r_[False, repeats] | np.r_[repeats, False]
     repeated = rows.take(is_repeated)
-    if rows.time is not None or rule not in ("first", "last"):
+    if rows.time is not None or rule not in ("first", "last", "rerating"):
         # Values break ties in time, so that the order of the file has no say.
         times = [] if repeated.time is None else [repeated.time]
         order = np.lexsort([*repeated.columns.values(), *times, repeated.pair_keys])
@@ -58,12 +60,18 @@ def merged(rows: Interactions, rule: str) -> Interactions:
         "count": _sum,
         "label": _RULES["max"],
     }
+    if rule == "rerating":
+        rows.require_ratings("duplicates=rerating")
+        rules["rating"] = functools.partial(agreed_by_pair, scale=rows.scale)
     for role in result.columns.keys() & VALUE_ROLES:
-        merge = rules.get(role, _RULES[rule])
+        merge = rules.get(role, _RULES.get(rule, _RULES["mean"]))
         result.columns[role][is_repeated[is_first]] = merge(repeated.columns[role], starts)
 
     note = f"Merged {repeats.sum():,} rows that repeat a pair, by the rule duplicates={rule}"
     note += "." if rows.count is None else "; counts are added up."
+    if result.rating is not None and (disputed := np.isnan(result.rating)).any():
+        note += f" Dropped {disputed.sum():,} pairs whose ratings disagree."
+        result = result.take(~disputed)
     return result.replace(notes=(*rows.notes, note))
 
 

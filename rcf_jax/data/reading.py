@@ -35,7 +35,9 @@ class Reader:
         """The rows of `source`. Those that are `held_out` need only have a user and an item."""
         if isinstance(source, Interactions):
             return source
-        return merged(self._unmerged(source, held_out), self.duplicates)
+        # Denoised targets would flatter every model.
+        rule = "auto" if held_out and self.duplicates == "rerating" else self.duplicates
+        return merged(self._unmerged(source, held_out), rule)
 
     def _unmerged(self, source: Any, held_out: bool) -> Interactions:
         if sparse.issparse(source):

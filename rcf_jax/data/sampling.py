@@ -12,7 +12,7 @@ def one_per_user(
     rows = np.flatnonzero(among)
     if latest and data.time is not None:
         rows = rows[_is_largest(data.user[rows], data.time[rows])]
-    first, count = _runs(data.user[rows])
+    first, count = runs(data.user[rows])
     chosen = np.zeros(len(data), bool)
     chosen[rows[first + (rng.random(len(first)) * count).astype(int)]] = True
     return chosen
@@ -26,7 +26,7 @@ def some_per_user(
     user = data.user[rows]
     shuffled = rows[np.lexsort((rng.random(len(rows)), user))]
     chosen = np.zeros(len(data), bool)
-    chosen[shuffled] = np.arange(len(rows)) - np.repeat(*_runs(user)) < counts[user]
+    chosen[shuffled] = np.arange(len(rows)) - np.repeat(*runs(user)) < counts[user]
     return chosen
 
 
@@ -52,12 +52,19 @@ def unseen_items(
     return Interactions(user_ids=data.user_ids, item_ids=data.item_ids, user=user, item=item)
 
 
-def _runs(user: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def spread(values: np.ndarray, count: int | None) -> np.ndarray:
+    """At most `count` of `values`, evenly spaced."""
+    if count is None or len(values) <= count:
+        return values
+    return values[np.linspace(0, len(values) - 1, count).astype(int)]
+
+
+def runs(user: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Where each user's rows start, and how many they are."""
     first = np.flatnonzero(np.diff(user, prepend=-1))
     return first, np.diff(first, append=len(user))
 
 
 def _is_largest(user: np.ndarray, values: np.ndarray) -> np.ndarray:
-    first, count = _runs(user)
+    first, count = runs(user)
     return values == np.repeat(np.maximum.reduceat(values, first), count)

@@ -18,7 +18,8 @@ _log = logging.getLogger("rcf_jax")
 _SAMPLED_NEGATIVES = 99
 _MAX_HELD_OUT_USERS = 10_000
 _MIN_FOLD_IN_ROWS = 5
-_TARGET_SHARE = 0.2
+_FIFTH = 0.2
+_BY_SHARES = ("random", "holdout", "global_time", "held_out_users")
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -61,6 +62,11 @@ class Split:
     train_and_validation: Interactions
     data: Interactions
 
+    @property
+    def cut(self) -> str:
+        """The protocol without the way of ranking, which predicted ratings do not depend on."""
+        return self.protocol.rpartition(", ")[0]
+
     @functools.cached_property
     def everything(self) -> Interactions:
         """Every row whose item is in the catalogue, held out or not."""
@@ -73,6 +79,11 @@ class Split:
 class _Shares(NamedTuple):
     validation: float
     test: float
+    fold: int = 0
+
+    @property
+    def held(self) -> float:
+        return self.validation + self.test
 
 
 def split(
@@ -84,6 +95,8 @@ def split(
     negatives: int | None = None,
     validation_share: float | None = None,
     test_share: float | None = None,
+    folds: int | None = None,
+    fold: int | None = None,
 ) -> Split:
     """Cuts `data` into training, validation and test rows.
 
@@ -95,21 +108,29 @@ def split(
         min_rating: Rows rated lower are neither positives nor targets, but still count as seen.
         negatives: Rank each user's targets against this many sampled items, not the catalogue.
         validation_share, test_share: The shares of rows ("random", "global_time") or of users
-            ("held_out_users") to hold out. A tenth each by default.
+            ("held_out_users") to hold out. A tenth each by default; "holdout" is "random" with
+            0.16 and 0.2.
+        folds, fold: For "k_fold": how many there are, 5 by default, and which is the test, from 0.
+            Without `fold`, the seeds 0 to `folds` − 1 are the folds of one partition, and so on.
     """
     if not isinstance(data, Interactions):
         raise InputError(f"Cannot split a {type(data).__name__}. Pass it to rcf.load first.")
-    protocol = protocol or ("leave_one_out" if data.given is None else "given")
+    protocol = protocol or usual_protocol(data)
     if protocol not in PROTOCOLS:
         raise unknown_name("protocol", protocol, PROTOCOLS)
     if data.given is not None and protocol != "given":
         _log.info(
             "%s splits the training rows alone: the given held-out rows are unused.", protocol
         )
-    rng = np.random.default_rng(checked("seed", seed, int, at_least=0, below=2**32))
+    seed = checked("seed", seed, int, at_least=0, below=2**32)
     if min_rating is not None:
         data = _with_min_rating(data, checked("min_rating", min_rating, float))
     shares = _shares(protocol, data, validation_share, test_share)
+    if protocol == "k_fold":
+        seed, shares = _fold(seed, folds, fold)
+    elif folds is not None or fold is not None:
+        raise InputError(f"The protocol {protocol} has no folds. Leave them out, or use k_fold.")
+    rng = np.random.default_rng(seed)
     parts = PROTOCOLS[protocol](data, rng, shares)
 
     negatives = checked("negatives", negatives, int | None, at_least=1)
@@ -123,8 +144,14 @@ def split(
         test = _with_negatives(parts.test, negatives, rng) if fixed is None else parts.test
         parts = dataclasses.replace(parts, validation=validation, test=test)
     threshold = "" if min_rating is None else f", ratings of {data.min_rating:g} or more"
-    words, test = f"{parts.protocol}{threshold}, {ranking}", parts.test.replace(is_test=True)
-    return dataclasses.replace(parts, protocol=words, test=test)
+    words = f"{parts.protocol}{'' if fold is None else f', fold {fold}'}{threshold}, {ranking}"
+    return dataclasses.replace(parts, protocol=words, test=parts.test.replace(is_test=True))
+
+
+def usual_protocol(data: Interactions, for_ratings: bool = False) -> str:
+    if data.given is not None:
+        return "given"
+    return "holdout" if for_ratings else "leave_one_out"
 
 
 def hold_out_some(data: Interactions, seed: int) -> HeldOut:
@@ -147,16 +174,25 @@ def _with_min_rating(data: Interactions, min_rating: float) -> Interactions:
 def _shares(
     protocol: str, data: Interactions, validation: float | None, test: float | None
 ) -> _Shares:
-    if protocol not in ("random", "global_time", "held_out_users") and (validation or test):
+    if protocol not in _BY_SHARES and (validation or test):
         raise InputError(f"The protocol {protocol} takes no shares. Leave them out, or use random.")
     usual = min(0.1, _MAX_HELD_OUT_USERS / data.shape[0]) if protocol == "held_out_users" else 0.1
-    shares = _Shares(
-        checked("validation_share", usual if validation is None else validation, float, at_least=0),
-        checked("test_share", usual if test is None else test, float, above=0),
-    )
-    if sum(shares) >= 1:
+    usual = _FIFTH if protocol == "holdout" else usual
+    test = checked("test_share", usual if test is None else test, float, above=0)
+    usual = _FIFTH * (1 - test) if protocol == "holdout" else usual
+    validation = usual if validation is None else validation
+    shares = _Shares(checked("validation_share", validation, float, at_least=0), test)
+    if shares.held >= 1:
         raise InputError("validation_share and test_share leave nothing to train on. Lower them.")
     return shares
+
+
+def _fold(seed: int, folds: int | None, fold: int | None) -> tuple[int, _Shares]:
+    """The seed of the partition, and the fold."""
+    folds = checked("folds", 5 if folds is None else folds, int, at_least=2)
+    seed, fold = divmod(seed, folds) if fold is None else (seed, fold)
+    fold = checked("fold", fold, int, at_least=0, below=folds)
+    return seed, _Shares(_FIFTH * (1 - 1 / folds), 1 / folds, fold)
 
 
 def _with_negatives(held: HeldOut, count: int, rng: np.random.Generator) -> HeldOut:
@@ -195,18 +231,25 @@ def _less_last_rows(data: Interactions, rng: np.random.Generator) -> tuple[Inter
 
 def _cut(values: np.ndarray, shares: _Shares) -> tuple[np.ndarray, np.ndarray]:
     """Masks of the next highest and the highest values. Equal values stay together."""
-    kept = [max(round(len(values) * (1 - share)), 1) - 1 for share in (sum(shares), shares.test)]
+    kept = [max(round(len(values) * (1 - share)), 1) - 1 for share in (shares.held, shares.test)]
     last_train, last_validation = np.partition(values, kept)[kept]
     test = values > last_validation
     return (values > last_train) & ~test, test
 
 
 def _ratio(shares: _Shares) -> str:
-    return "/".join(f"{100 * share:.3g}" for share in (1 - sum(shares), *shares))
+    return "/".join(f"{100 * share:.3g}" for share in (1 - shares.held, *shares[:2]))
 
 
 def _random(data: Interactions, rng: np.random.Generator, shares: _Shares) -> Split:
     return _by_masks(f"random {_ratio(shares)}", data, *_cut(rng.random(len(data)), shares))
+
+
+def _k_fold(data: Interactions, rng: np.random.Generator, shares: _Shares) -> Split:
+    folds = round(1 / shares.test)
+    test = rng.permutation(len(data)) % folds == shares.fold
+    validation = (rng.random(len(data)) < _FIFTH) & ~test
+    return _by_masks(f"{folds}-fold, {_ratio(shares)}", data, validation, test)
 
 
 def _global_time(data: Interactions, _: np.random.Generator, shares: _Shares) -> Split:
@@ -224,7 +267,7 @@ def _held_out_users(data: Interactions, rng: np.random.Generator, shares: _Share
     def fold_in(group: np.ndarray) -> HeldOut:
         rows = data.take(group & learned)
         counts = np.diff(rows.positives.indptr)
-        wanted = np.where(counts >= _MIN_FOLD_IN_ROWS, counts * _TARGET_SHARE, 0).astype(int)
+        wanted = np.where(counts >= _MIN_FOLD_IN_ROWS, counts * _FIFTH, 0).astype(int)
         targets = sampling.some_per_user(rows, rows.is_positive, wanted, rng)
         return HeldOut.of(rows.take(targets), rows.take(~targets))
 
@@ -263,6 +306,8 @@ PROTOCOLS: dict[str, Callable[[Interactions, np.random.Generator, _Shares], Spli
     "leave_one_out_sampled": _leave_one_out,
     "held_out_users": _held_out_users,
     "random": _random,
+    "holdout": _random,
+    "k_fold": _k_fold,
     "global_time": _global_time,
     "given": _given,
 }

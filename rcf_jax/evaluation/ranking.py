@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy import sparse
 
+from rcf_jax.data import sampling
 from rcf_jax.data.interactions import Interactions
 from rcf_jax.data.splits import HeldOut
 from rcf_jax.kernels.scoring import Request, Scorer
@@ -32,13 +33,13 @@ class RankingTask:
     candidates: sparse.csr_array | None
 
     @classmethod
-    def of(cls, held: HeldOut, max_users: int | None = None) -> Self:
+    def of(cls, held: HeldOut, max_users: int | None = None, rated: bool = False) -> Self:
+        """The histories hold ratings if `rated`, and otherwise ones."""
         history = held.history
         known_users, items = history.shape
         counts = np.diff(held.seen.indptr)[:known_users]
         users = np.flatnonzero((counts > 0) & (np.diff(history.positives.indptr) > 0))
-        if max_users is not None and len(users) > max_users:
-            users = users[np.linspace(0, len(users) - 1, max_users).astype(int)]
+        users = sampling.spread(users, max_users)
 
         def rows_of(part: Interactions) -> sparse.csr_array:
             return part.seen[users][:, :items]
@@ -46,9 +47,8 @@ class RankingTask:
         seen, targets, candidates = rows_of(history), rows_of(held), None
         if held.negatives is not None:
             candidates = (rows_of(held.negatives) + targets).sign() > seen
-        return cls(
-            Request(users, history.positives[users], seen, targets), counts[users], candidates
-        )
+        inputs = history.ratings if rated else history.positives
+        return cls(Request(users, inputs[users], seen, targets), counts[users], candidates)
 
     def __len__(self) -> int:
         return len(self.request.users)

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,11 +10,15 @@ import pandas as pd
 from rcf_jax.data.splits import HeldOut, Split
 from rcf_jax.errors import InputError
 from rcf_jax.evaluation.ranking import RankingTask
-from rcf_jax.metrics import ranking
+from rcf_jax.evaluation.rating import RatingTask
+from rcf_jax.methods.method import Method
+from rcf_jax.metrics import ranking, rating
 from rcf_jax.serving.model import Model
 from rcf_jax.settings import checked
 
 CUTOFFS = (10, 20, 50, 100)
+
+Cutoffs = int | Sequence[int | str] | None
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -22,7 +27,7 @@ class Result:
 
     Attributes:
         protocol: How the figures were obtained.
-        summary: The figures, by names such as "ndcg@10".
+        summary: The figures, by names such as "ndcg@10" and "rmse".
         standard_error: Each figure's standard error over users; None for a single user.
         per_user: One row for each user who was evaluated.
         counts: Users evaluated and skipped, and targets that no list could hold.
@@ -34,52 +39,100 @@ class Result:
     per_user: pd.DataFrame = dataclasses.field(repr=False)
     counts: dict[str, int]
 
+    @classmethod
+    def of(
+        cls,
+        protocol: str,
+        figures: dict[str, tuple[float, float | None]],
+        columns: dict[str, Any],
+        counts: dict[str, int],
+    ) -> "Result":
+        summary = {name: value for name, (value, _) in figures.items()}
+        errors = {name: error for name, (_, error) in figures.items()}
+        return cls(protocol, summary, errors, pd.DataFrame(columns), counts)
+
 
 def evaluate(
     model: Model,
     split: Split,
-    cutoffs: int | Sequence[int] = CUTOFFS,
+    cutoffs: Cutoffs = None,
     *,
     on: str = "test",
     block_size: int | None = None,
 ) -> Result:
-    """Ranks the held-out rows of `split`, from the histories and masks that it holds.
+    """Ranks or predicts the held-out rows of `split`, from the histories and masks that it holds.
 
     Args:
         model: Fitted on `split.train`, or for the test on `split.train_and_validation`.
         split: What `split` returned.
-        cutoffs: The list lengths.
+        cutoffs: The list lengths; by default 10, 20, 50 and 100. A model that predicts ratings gets
+            RMSE and MAE, and is ranked too only if they are given.
         on: "test" or "validation".
         block_size: Users scored at once. It affects only speed and memory.
     """
     require_split(split)
-    cutoffs = checked_cutoffs(cutoffs)
     if on not in ("test", "validation"):
         raise InputError(f"on={on!r} is not valid: it must be test or validation.")
     held = getattr(split, on)
     _refuse_mismatch(model, held, on)
     targets = true_targets(held) if on == "test" else held
-    task = ranking_task(targets, split.protocol)
     block_size = checked("block_size", block_size, int | None, at_least=1)
-    lists, hits = task.rank(model.scorer, max(cutoffs), block_size)
+    if not model.method.predicts_ratings:
+        return _ranked(model, targets, split.protocol, checked_cutoffs(cutoffs), block_size)
+    if held.min_rating is not None:
+        raise InputError("Errors on the high ratings alone would mislead. Leave min_rating out.")
+    rated = _rated(model, targets, split.cut)
+    if cutoffs is None:
+        return rated
+    ranked = _ranked(model, targets, split.protocol, checked_cutoffs(cutoffs), block_size)
+    return Result(
+        split.protocol,
+        rated.summary | ranked.summary,
+        rated.standard_error | ranked.standard_error,
+        rated.per_user.merge(ranked.per_user, "left", on="user"),
+        rated.counts | ranked.counts,
+    )
 
+
+def _rated(model: Model, targets: HeldOut, protocol: str) -> Result:
+    task = rating_task(targets, protocol)
+    errors, counts = task.errors(model.scorer), task.target_counts
+    per_user = {name: rating.by_user(name, errors, counts) for name in rating.ORDERS}
+    figures = {
+        name: ranking.mean_with_error(rating.influences(name, values, counts))
+        for name, values in per_user.items()
+    }
+    known = targets.history.positives
+    of_known_user = np.diff(task.request.history.indptr).repeat(counts) > 0
+    is_cold = ~of_known_user | ~np.isin(task.targets.indices, known.indices)
+    users = {"user": targets.user_ids[task.request.users].to_pandas(), "ratings": counts}
+    totals = {
+        "ratings": len(errors),
+        "ratings_of_unknown_ids": int(is_cold.sum()),
+        "ratings_already_seen": len(targets) - len(errors),
+    }
+    return Result.of(protocol, figures, users | per_user, totals)
+
+
+def _ranked(
+    model: Model, targets: HeldOut, protocol: str, cutoffs: list[int], block_size: int | None
+) -> Result:
+    task = ranking_task(targets, protocol, model.method.predicts_ratings)
+    lists, hits = task.rank(model.scorer, max(cutoffs), block_size)
     per_user, figures = {}, {}
     for k in cutoffs:
         for name, metric in ranking.PER_USER.items():
             per_user[f"{name}@{k}"] = metric(hits, task.target_counts, k)
             figures[f"{name}@{k}"] = ranking.mean_with_error(per_user[f"{name}@{k}"])
-        catalogue = held.history.shape[1]
+        catalogue = targets.history.shape[1]
         figures[f"coverage@{k}"] = ranking.coverage(
             lists.items[:, :k], lists.used[:, :k], catalogue
         )
-    users = {"user": held.user_ids[task.request.users].to_pandas(), "targets": task.target_counts}
-    return Result(
-        protocol=split.protocol,
-        summary={name: value for name, (value, _) in figures.items()},
-        standard_error={name: error for name, (_, error) in figures.items()},
-        per_user=pd.DataFrame(users | per_user),
-        counts=_counts(targets, task),
-    )
+    users = {
+        "user": targets.user_ids[task.request.users].to_pandas(),
+        "targets": task.target_counts,
+    }
+    return Result.of(protocol, figures, users | per_user, _counts(targets, task))
 
 
 def require_split(split: object) -> None:
@@ -87,7 +140,8 @@ def require_split(split: object) -> None:
         raise InputError(f"Expected a split, not {type(split).__name__}. Pass what rcf.split gave.")
 
 
-def checked_cutoffs(cutoffs: int | Sequence[int | str]) -> list[int]:
+def checked_cutoffs(cutoffs: Cutoffs) -> list[int]:
+    cutoffs = CUTOFFS if cutoffs is None else cutoffs
     lengths = checked("cutoffs", cutoffs, tuple[int, ...], at_least=1, below=2**31)
     if not lengths:
         raise InputError("There are no cutoffs. Give at least one list length.")
@@ -99,8 +153,22 @@ def true_targets(test: HeldOut) -> HeldOut:
     return test if test.label is None else test.take(test.label)
 
 
-def ranking_task(targets: HeldOut, protocol: str) -> RankingTask:
-    task = RankingTask.of(targets)
+def require_targets(method: Method, targets: HeldOut, protocol: str) -> None:
+    """Fails as `evaluate` would, so that a job can do so before it trains."""
+    (rating_task if method.predicts_ratings else ranking_task)(targets, protocol)
+
+
+def rating_task(targets: HeldOut, protocol: str) -> RatingTask:
+    if task := RatingTask.of(targets):
+        return task
+    raise InputError(
+        f"There is no held-out rating to predict under {protocol}. "
+        "Use more data or another protocol."
+    )
+
+
+def ranking_task(targets: HeldOut, protocol: str, rated: bool = False) -> RankingTask:
+    task = RankingTask.of(targets, rated=rated)
     if not len(task):
         raise InputError(
             f"No user has both a history and a held-out row under {protocol}. "

@@ -42,6 +42,11 @@ class UserBatches(struct.PyTreeNode):
             cls(matrix.indptr, items, values, strata, row, offset, matrix.shape[1])
         )
 
+    @property
+    def capacity(self) -> int:
+        """More than any entry's `index`."""
+        return len(self.items)
+
     def plan(self, key: jax.Array) -> jax.Array:
         """One epoch's users, [batches, batch size]."""
         size, batches = self.strata.shape

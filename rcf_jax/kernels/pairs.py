@@ -73,6 +73,11 @@ class PairBatches(struct.PyTreeNode):
             cls(lanes, observed, matrix.nnz, matrix.shape, negatives, by_popularity)
         )
 
+    @property
+    def capacity(self) -> int:
+        """More than any pair's `index`."""
+        return self.lanes.size // 3
+
     def plan(self, key: jax.Array) -> tuple[jax.Array, ...]:
         size, steps, _ = self.lanes.shape
         turn_key, key = jax.random.split(key)

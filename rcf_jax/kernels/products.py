@@ -21,6 +21,11 @@ def take(table: jax.Array, index: jax.Array | tuple[jax.Array, ...]) -> jax.Arra
     return jnp.asarray(table).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
+def add_at(table: jax.Array, index: jax.Array, rows: jax.Array) -> jax.Array:
+    """Adds `rows` to `table[index]`, for indices known to be valid. Repeats add up."""
+    return table.at[index].add(rows, mode="promise_in_bounds", wrap_negative_indices=False)
+
+
 def dense(rows: Rows) -> jax.Array:
     return jnp.zeros(rows.shape, rows.value.dtype).at[rows.row, rows.item].add(rows.value)
 

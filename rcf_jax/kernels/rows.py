@@ -1,11 +1,15 @@
 """Blocks of sparse rows with fixed shapes, which is how histories reach a device."""
 
+import collections
 from collections.abc import Iterator
 from typing import Any
 
+import jax
 import numpy as np
 from flax import struct
 from scipy import sparse
+
+from rcf_jax.kernels.compiling import on_cpu
 
 CHUNK = 8
 _MIN_CAPACITY = 2048  # so that one user's history nearly always has the same shape
@@ -105,6 +109,15 @@ def pack(matrix: sparse.csr_array, users: np.ndarray, height: int) -> Iterator[t
         yield span, _block(matrix, span, user, room)
 
 
+def stacked(matrix: sparse.csr_array) -> list[Rows]:
+    """The matrix in blocks, as one stack for each size of block."""
+    height = block_rows(matrix.shape[0], 64 if on_cpu() else 4096)
+    by_size = collections.defaultdict(list)
+    for _, block in pack(matrix, np.arange(matrix.shape[0]), height):
+        by_size[len(block.item)].append(block)
+    return [jax.tree.map(lambda *arrays: np.stack(arrays), *blocks) for blocks in by_size.values()]
+
+
 def whole(matrix: sparse.csr_array) -> Rows:
     """All of a matrix as one block."""
     capacity = bucket(int(chunk_counts(np.diff(matrix.indptr)).sum()) * CHUNK)
@@ -120,3 +133,23 @@ def _block(matrix: sparse.csr_array, span: slice, user: np.ndarray, capacity: in
     item[real], value[real] = matrix.indices[stored], matrix.data[stored]
     index[real] = np.arange(starts[0], starts[-1])
     return Rows(user, row, item, value, index, matrix.shape[1])
+
+
+def with_values(matrix: sparse.csr_array, values: np.ndarray) -> sparse.csr_array:
+    return sparse.csr_array((values, matrix.indices, matrix.indptr), matrix.shape)
+
+
+def own(table: np.ndarray, numbers: np.ndarray, otherwise: Any = 0) -> np.ndarray:
+    """`table[numbers]`, with `otherwise` for those that it has no row for."""
+    known = (numbers >= 0) & (numbers < len(table))
+    rows = table[np.where(known, numbers, 0)]
+    rows[~known] = otherwise
+    return rows
+
+
+def own_rows(matrix: sparse.csr_array, users: np.ndarray) -> sparse.csr_array:
+    """`matrix[users]`, with an empty row for those that it has none for."""
+    known = (users >= 0) & (users < matrix.shape[0])
+    rows = matrix[users[known]]
+    indptr = rows.indptr[np.concatenate([[0], known.cumsum()])]
+    return sparse.csr_array((rows.data, rows.indices, indptr), (len(users), matrix.shape[1]))

@@ -10,7 +10,7 @@ import functools
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -205,7 +205,12 @@ class FactorScorer:
         return order.astype(np.int32), tiles
 
 
-Scorer = BlockScorer | FactorScorer
+class Scorer(Protocol):
+    """What serving and evaluation ask of a model."""
+
+    def top_k(self, request: Request, k: int, block_size: int | None = None) -> Lists: ...
+
+    def score_pairs(self, request: Request, pairs: sparse.csr_array) -> np.ndarray: ...
 
 
 @outer_jit

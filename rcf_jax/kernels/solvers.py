@@ -95,36 +95,53 @@ class ImplicitRidge(struct.PyTreeNode):
         count = products.row_sums(rows, rows.value)[:, None]
         ridge = self.penalty * (count + self.unobserved_weight * rows.width)
         diagonal = self.unobserved_weight * self.spectrum + ridge
-        scale = 1 / (diagonal + count / rows.width * self.spectrum)
-
-        def combine(weights: jax.Array) -> jax.Array:
-            return products.product(rows.replace(value=rows.value * weights), self.table)
-
-        def predict(vectors: jax.Array) -> jax.Array:
-            return products.sampled_product(rows, vectors, self.table)
-
-        def dot(a: jax.Array, b: jax.Array) -> jax.Array:
-            return (a * b).sum(axis=1, keepdims=True)
-
-        def step(search: _Search) -> _Search:
-            steps, solution, residual, direction, error = search
-            image = combine(predict(direction)) + diagonal * direction
-            # A converged row stands still, so its result does not depend on its neighbours.
-            moving = error > enough
-            length = jnp.where(moving, error / dot(direction, image), 0)
-            residual -= length * image
-            new_error = dot(residual, scale * residual)
-            turned = scale * residual + jnp.where(moving, new_error / error, 0) * direction
-            return _Search(steps + 1, solution + length * direction, residual, turned, new_error)
-
         with jax.default_matmul_precision("highest"):
-            solution = start @ self.basis
-            residual = combine(1 - predict(solution)) - diagonal * solution
-            error = dot(residual, scale * residual)
-            enough = jnp.maximum(_TOLERANCE**2 * error, 1e-30)
-            search = lax.while_loop(
-                lambda search: (search.steps < max_steps) & (search.error > enough).any(),
-                step,
-                _Search(jnp.int32(0), solution, residual, scale * residual, error),
-            )
-            return search.solution @ self.basis.T
+            typical, start = self.spectrum / rows.width, start @ self.basis
+            solution = ridge_rows(rows, 1, self.table, diagonal, typical, start, max_steps)
+            return solution @ self.basis.T
+
+
+def ridge_rows(
+    rows: Rows,
+    targets: jax.Array | float,
+    table: jax.Array,
+    diagonal: jax.Array,
+    typical: jax.Array,
+    start: jax.Array,
+    max_steps: int,
+) -> jax.Array:
+    """For each row x, the p that minimises Σ xᵢ(p·qᵢ − target)² + Σ diagonal·p².
+
+    Conjugate gradients improve `start`, [rows, d], until each row has converged or the steps are
+    spent. `typical`, the mean square of each column of the q that rows have, preconditions them.
+    """
+    scale = 1 / (diagonal + products.row_sums(rows, rows.value)[:, None] * typical)
+
+    def combine(weights: jax.Array) -> jax.Array:
+        return products.product(rows.replace(value=rows.value * weights), table)
+
+    def predict(vectors: jax.Array) -> jax.Array:
+        return products.sampled_product(rows, vectors, table)
+
+    def dot(a: jax.Array, b: jax.Array) -> jax.Array:
+        return (a * b).sum(axis=1, keepdims=True)
+
+    def step(search: _Search) -> _Search:
+        steps, solution, residual, direction, error = search
+        image = combine(predict(direction)) + diagonal * direction
+        # A converged row stands still, so its result does not depend on its neighbours.
+        moving = error > enough
+        length = jnp.where(moving, error / dot(direction, image), 0)
+        residual -= length * image
+        new_error = dot(residual, scale * residual)
+        turned = scale * residual + jnp.where(moving, new_error / error, 0) * direction
+        return _Search(steps + 1, solution + length * direction, residual, turned, new_error)
+
+    residual = combine(targets - predict(start)) - diagonal * start
+    error = dot(residual, scale * residual)
+    enough = jnp.maximum(_TOLERANCE**2 * error, 1e-30)
+    return lax.while_loop(
+        lambda search: (search.steps < max_steps) & (search.error > enough).any(),
+        step,
+        _Search(jnp.int32(0), start, residual, scale * residual, error),
+    ).solution

@@ -1,6 +1,7 @@
 """One short file per published method. Importing this package registers them all."""
 
 from rcf_jax.methods import (  # noqa: F401
+    bayesian_mf,
     bpr,
     cdae,
     cfgan,
@@ -9,9 +10,12 @@ from rcf_jax.methods import (  # noqa: F401
     irgan,
     knn,
     lightgcn,
+    mf,
     multvae,
     neumf,
+    pearson,
     popular,
+    rating,
     recvae,
     vaegan,
     vampvae,

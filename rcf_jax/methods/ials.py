@@ -1,17 +1,15 @@
 """Implicit alternating least squares, as tuned by Rendle, Krichene, Zhang and Koren (2022)."""
 
-import collections
 import functools
 import math
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy import sparse
 
 from rcf_jax.data.interactions import Interactions
-from rcf_jax.kernels.compiling import on_cpu, outer_jit
-from rcf_jax.kernels.rows import Rows, block_rows, pack
+from rcf_jax.kernels.compiling import outer_jit
+from rcf_jax.kernels.rows import Rows, stacked
 from rcf_jax.kernels.scoring import FactorScorer
 from rcf_jax.kernels.solvers import ImplicitRidge
 from rcf_jax.methods.method import Method, register
@@ -59,7 +57,7 @@ class IALS(Method):
 
     def phases(self, data: Interactions) -> list[Phase]:
         def prepare(data: Interactions) -> tuple[list[Rows], ...]:
-            return _stacked(data.positives), _stacked(data.positives.T.tocsr())
+            return jax.device_put((stacked(data.positives), stacked(data.positives.T.tocsr())))
 
         def sweep(params: Params, blocks: tuple[list[Rows], ...], _: jax.Array) -> Params:
             users = _solve(
@@ -85,18 +83,6 @@ class IALS(Method):
 
     def _against(self, table: jax.Array) -> ImplicitRidge:
         return _against(table, self.unobserved_weight, self.penalty)
-
-
-def _stacked(matrix: sparse.csr_array) -> list[Rows]:
-    """The matrix in blocks, as one stack for each size of block."""
-    height = block_rows(matrix.shape[0], 64 if on_cpu() else 4096)
-    by_size = collections.defaultdict(list)
-    for _, block in pack(matrix, np.arange(matrix.shape[0]), height):
-        by_size[len(block.item)].append(block)
-    return [
-        jax.tree.map(lambda *arrays: jnp.asarray(np.stack(arrays)), *blocks)
-        for blocks in by_size.values()
-    ]
 
 
 _against = outer_jit(ImplicitRidge.against)

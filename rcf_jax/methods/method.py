@@ -3,9 +3,10 @@
 import abc
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import jax
+from scipy import sparse
 
 from rcf_jax.data.interactions import Interactions
 from rcf_jax.errors import InputError, unknown_name
@@ -19,7 +20,12 @@ class Method(Settings, abc.ABC):
     """A method's settings, with how to train and to score under them.
 
     Parameters are nested dicts of arrays, which is what lets them be saved without pickle.
+
+    Attributes:
+        predicts_ratings: Whether a score is a rating. Histories then hold ratings, not ones.
     """
+
+    predicts_ratings: ClassVar[bool] = False
 
     @abc.abstractmethod
     def phases(self, data: Interactions) -> Sequence[Phase]:
@@ -32,6 +38,10 @@ class Method(Settings, abc.ABC):
     def init(self, data: Interactions, key: jax.Array) -> Params:
         """The parameters before the first phase."""
         return {}
+
+    def inputs(self, history: Interactions) -> sparse.csr_array:
+        """What its scorer is told of each user."""
+        return history.ratings if self.predicts_ratings else history.positives
 
     @property
     def name(self) -> str:
@@ -66,8 +76,8 @@ def method_of(method: str | Method | type[Method], settings: dict[str, Any]) -> 
     method = method() if isinstance(method, type) else method
     for name in {"adversarial", "denoise"} & settings.keys() - method.settings.keys():
         raise InputError(
-            f"{method.name} cannot take {name}, which needs a loss that is lowered by gradient "
-            "descent. Use it with a method such as bpr or multvae."
+            f"{method.name} cannot take {name}, which needs a ranking loss that is lowered by "
+            "gradient descent. Use it with a method such as bpr or multvae."
         )
     method = method.replace(**settings)
     for field in dataclasses.fields(method):

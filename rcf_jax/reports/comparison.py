@@ -18,8 +18,9 @@ COLUMNS = (
     *("against", "difference", "p_holm", "seeds", "seconds", "device"),
 )
 LEGEND = (
-    "Mean ± half the 95 % interval, over users and seeds. ↑ and ↓: above or below the variant "
-    "marked •, by a paired test at 5 % under Holm's correction. Training time is the median."
+    "Mean ± half the 95 % interval, over users and seeds. ↑ and ↓: higher or lower than the "
+    "variant marked •, by a paired test at 5 % under Holm's correction. "
+    "Training time is the median."
 )
 
 _LEVEL = 0.05

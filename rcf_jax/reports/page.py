@@ -71,6 +71,8 @@ def _plot_trials(panel: "Axes", training: dict[str, Any], metric: str) -> None:
     trials = sorted(training["trials"], key=lambda trial: list(trial["settings"].values()))
     labels = [", ".join(f"{name}={at:g}" for name, at in t["settings"].items()) for t in trials]
     scores = [trial["validation"] for trial in trials]
-    panel.scatter(scores, labels, c=["C1" if score == max(scores) else "C0" for score in scores])
+    panel.scatter(
+        scores, labels, c=["C1" if at == training["validation"] else "C0" for at in scores]
+    )
     panel.set(title="settings tried", xlabel=metric)
     panel.grid(axis="y", alpha=0.3)

@@ -8,6 +8,8 @@ import pandas as pd
 Grid = list[list[str]]  # the first row is the header
 
 _METRIC_NAMES = {
+    "rmse": "RMSE",
+    "mae": "MAE",
     "hr": "HR",
     "ndcg": "NDCG",
     "recall": "Recall",
@@ -18,6 +20,9 @@ _METRIC_NAMES = {
     "coverage": "Coverage",
 }
 _COUNT_NAMES = {
+    "ratings": "ratings predicted",
+    "ratings_of_unknown_ids": "of them for a user or item with no known rating",
+    "ratings_already_seen": "left out because they are in the history",
     "users": "users evaluated",
     "users_without_target": "skipped for lack of a target",
     "users_without_history": "skipped for lack of a history",
@@ -50,7 +55,9 @@ def printable(text: str) -> str:
 
 def counts(record: dict[str, Any]) -> str:
     found = [
-        f"{n:,} {words}" for name, words in _COUNT_NAMES.items() if (n := record["counts"][name])
+        f"{n:,} {words}"
+        for name, words in _COUNT_NAMES.items()
+        if (n := record["counts"].get(name))
     ]
     return f"Mean ± standard error. {'; '.join(found)}."
 
@@ -74,14 +81,14 @@ def metrics(record: dict[str, Any]) -> Grid:
     """A row for each metric and a column for each cut-off."""
 
     def cell(name: str) -> str:
+        if name not in record["test"]:
+            return ""
         error = record["standard_error"][name]
         return f"{record['test'][name]:.4f}" + ("" if error is None else f" ± {error:.4f}")
 
-    cutoffs = list(dict.fromkeys(name.partition("@")[2] for name in record["test"]))
-    rows = [
-        [title, *(cell(f"{name}@{k}") for k in cutoffs)] for name, title in _METRIC_NAMES.items()
-    ]
-    return [["", *(f"@{k}" for k in cutoffs)], *rows]
+    columns = list(dict.fromkeys("".join(name.partition("@")[1:]) for name in record["test"]))
+    rows = [[title, *(cell(name + at) for at in columns)] for name, title in _METRIC_NAMES.items()]
+    return [["", *columns], *(row for row in rows if any(row[1:]))]
 
 
 def recommendations(lists: pd.DataFrame) -> Grid:

@@ -9,17 +9,18 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from scipy import sparse
+from scipy import sparse, special
 
 from rcf_jax.data.interactions import Interactions
-from rcf_jax.data.vocabulary import UNKNOWN, Vocabulary, as_text
+from rcf_jax.data.vocabulary import UNKNOWN, as_text
 from rcf_jax.errors import InputError, some_of
 from rcf_jax.files import PathLike
-from rcf_jax.kernels.rows import power_of_two
+from rcf_jax.kernels.rows import own_rows, power_of_two
 from rcf_jax.kernels.scoring import Request, Scorer
 from rcf_jax.kernels.selection import Lists
 from rcf_jax.methods.method import Method
 from rcf_jax.methods.popular import Popular, count_users
+from rcf_jax.methods.rating import RatingScorer
 from rcf_jax.objectives.losses import Params
 from rcf_jax.serving import storage
 from rcf_jax.settings import checked
@@ -58,6 +59,8 @@ class Model:
             raise InputError(
                 f"Expected rows, not {type(rows).__name__}. Pass it to rcf.load first."
             )
+        if self.method.predicts_ratings:
+            rows.require_ratings(self.method.name)
         return dataclasses.replace(self, history=self.history.union(rows))
 
     def save(self, folder: PathLike) -> None:
@@ -80,7 +83,8 @@ class Model:
             users: One id or several. All users by default, unless there is a `history`.
             k: The length of a list. It is shorter if fewer items are left.
             history: Item ids: alone, of someone new; with `users`, recent items to add to each of
-                theirs. A mapping from users to items serves several people, known or new.
+                theirs. A mapping from users to items serves several people, known or new. A
+                model that predicts ratings takes them as rated at the top of the scale.
             allow: Only these items may be listed.
             block: These items may not.
             include_seen: Whether a user's own items may be listed.
@@ -118,27 +122,58 @@ class Model:
 
         def part(span: slice) -> pa.Table:
             extra = None if recent is None else recent[span]
-            seen = _rows_of(self.history.seen, numbers[span], extra)
-            liked = seen
-            if self.history.min_rating is not None:
-                liked = _rows_of(self.history.positives, numbers[span], extra)
-            request = Request(numbers[span], liked, None if include_seen else seen, None, allowed)
+            seen = told = _rows_of(self.history.seen, numbers[span], extra)
+            if self._inputs is not self.history.seen:
+                told = _rows_of(self._inputs, numbers[span], extra, self._liking)
+            request = Request(numbers[span], told, None if include_seen else seen, None, allowed)
             return self._table(names[span], self._top_k(request, k))
 
         size = max(_PLACES_PER_PART // k, 1)
         return (part(slice(start, start + size)) for start in range(0, len(numbers) or 1, size))
 
     def predict(self, users: Any, items: Any) -> np.ndarray:
-        """The score of each (user, item) pair. A single id on one side goes with all the others."""
-        user = _known(self.history.user_ids, users, "user")
-        item = _known(self.history.item_ids, items, "item")
-        if len(user) != len(item) and 1 not in (len(user), len(item)):
-            raise InputError(f"There are {len(user):,} users and {len(item):,} items. Give pairs.")
+        """The score or rating of each pair. A single id on one side goes with all the others.
+
+        An unknown id is an error, but a model that predicts ratings gives it the bias estimate.
+        """
+        user, item = self._pairs(users, items)
         keys, asked = np.unique(user.astype(np.int64) << 32 | item, return_inverse=True)
         distinct, row = np.unique(keys >> 32, return_inverse=True)
-        pairs = _matrix(row, keys & 0xFFFFFFFF, (len(distinct), self.history.shape[1]))
-        request = Request(distinct, self.history.positives[distinct])
+        width = max(self.history.shape[1], item.max(initial=0) + 1)
+        pairs = _matrix(row, keys & 0xFFFFFFFF, (len(distinct), width))
+        request = Request(distinct, own_rows(self._inputs, distinct))
         return self.scorer.score_pairs(request, pairs)[asked]
+
+    def predict_interval(
+        self, users: Any, items: Any, level: float = 0.9
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """For each pair, the bounds that hold a share `level` of the ratings that may be given."""
+        if not isinstance(self.scorer, RatingScorer) or self.scorer.deviations is None:
+            raise InputError(f"{self.method.name} gives no intervals. Use bayesian_mf.")
+        level = checked("level", level, float, above=0, below=1)
+        users, items = as_text(users), as_text(items)
+        deviations = self.scorer.deviations(*self._pairs(users, items))
+        middle, margin = (
+            self.predict(users, items),
+            deviations * float(special.ndtri(0.5 + level / 2)),
+        )
+        return self.scorer.clip(middle - margin), self.scorer.clip(middle + margin)
+
+    def _pairs(self, users: Any, items: Any) -> tuple[np.ndarray, ...]:
+        """The numbers of each pair. All unknown ids have the number after the last."""
+        sides = ("user", self.history.user_ids, users), ("item", self.history.item_ids, items)
+        numbers = []
+        for kind, vocabulary, ids in sides:
+            found = vocabulary.numbers(ids := as_text(ids))
+            if not self.method.predicts_ratings and (unknown := _unknown(ids, found)):
+                raise InputError(
+                    f"Unknown {kind} {some_of(unknown)}. Only ids in the data can be scored."
+                )
+            numbers.append(np.where(found == UNKNOWN, len(vocabulary), found))
+        user, item = numbers
+        if len(user) != len(item) and 1 not in (len(user), len(item)):
+            raise InputError(f"There are {len(user):,} users and {len(item):,} items. Give pairs.")
+        return np.broadcast_arrays(user, item)
 
     def _audience(
         self, users: Any, history: Any, fallback: Fallback
@@ -194,13 +229,22 @@ class Model:
         lists = self.scorer.top_k(request, length)
         # With no positive there is nothing to personalise from, and many scores would be all zero.
         blank = np.flatnonzero(np.diff(request.history.indptr) == 0)
-        if len(blank):
+        if len(blank) and not self.method.predicts_ratings:
             seen = None if request.excluded is None else request.excluded[blank]
             others = Request(
                 request.users[blank], request.history[blank], seen, None, request.allowed
             )
             lists.scores[blank], lists.items[blank] = self._popularity.top_k(others, length)
         return Lists(lists.scores[:, :k], lists.items[:, :k])
+
+    @property
+    def _inputs(self) -> sparse.csr_array:
+        return self.method.inputs(self.history)
+
+    @functools.cached_property
+    def _liking(self) -> float:
+        """What the scorer is told of an item that comes with no rating."""
+        return self._inputs.data.max()
 
     @functools.cached_property
     def _popularity(self) -> Scorer:
@@ -229,24 +273,13 @@ def _unknown(ids: list[str], numbers: np.ndarray) -> list[str]:
     return list(dict.fromkeys(ids[i] for i in np.flatnonzero(numbers == UNKNOWN)))
 
 
-def _known(vocabulary: Vocabulary, ids: Any, kind: str) -> np.ndarray:
-    ids = as_text(ids)
-    numbers = vocabulary.numbers(ids)
-    if unknown := _unknown(ids, numbers):
-        raise InputError(f"Unknown {kind} {some_of(unknown)}. Only ids in the data can be scored.")
-    return numbers
-
-
 def _matrix(row: np.ndarray, item: np.ndarray, shape: tuple[int, int]) -> sparse.csr_array:
     return sparse.csr_array((np.ones(len(row), np.float32), (row, item)), shape).sign()
 
 
 def _rows_of(
-    matrix: sparse.csr_array, users: np.ndarray, recent: sparse.csr_array | None
+    matrix: sparse.csr_array, users: np.ndarray, recent: sparse.csr_array | None, value: float = 1
 ) -> sparse.csr_array:
-    """The users' rows, empty for strangers, with the recent items added."""
-    rows = matrix[users]
-    if (users == UNKNOWN).any():
-        rows.data *= np.repeat(users != UNKNOWN, np.diff(rows.indptr))
-        rows.eliminate_zeros()
-    return rows if recent is None else rows.maximum(recent)
+    """The users' rows, empty for strangers, with `value` for the recent items that they lack."""
+    rows = own_rows(matrix, users)
+    return rows if recent is None else rows + (recent > abs(rows.sign())) * np.float32(value)

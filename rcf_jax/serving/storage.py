@@ -55,7 +55,8 @@ def write(
         "items": history.item_ids.tolist(),
         "titles": None if history.titles is None else history.titles.to_pylist(),
     }
-    kept = ("user", "item") if history.min_rating is None else ("user", "item", "rating")
+    needs_ratings = method.predicts_ratings or history.min_rating is not None
+    kept = ("user", "item", "weight", *(["rating"] if needs_ratings else []))
     tree = {
         "params": params,
         "history": {role: column for role, column in history.columns.items() if role in kept},

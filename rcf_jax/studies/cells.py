@@ -90,8 +90,8 @@ class Store:
 
     def _write(self, path: pathlib.Path, model: Model, split: Split) -> None:
         # The usual cut-offs are kept too, so that showing another rarely needs a new training.
-        cutoffs = [*results.CUTOFFS, *(int(name.partition("@")[2]) for name in self.figures)]
-        result = results.evaluate(model, split, cutoffs)
+        asked = [int(name.partition("@")[2]) for name in self.figures if "@" in name]
+        result = results.evaluate(model, split, [*results.CUTOFFS, *asked] if asked else None)
         record = {
             "model": model.method.name,
             "data": split.data.name,
@@ -113,7 +113,7 @@ class Store:
         try:
             with parquet.ParquetFile(path) as file:
                 record = json.loads(file.metadata.metadata[_RECORD])
-                table = file.read(["user", *self.figures])
+                table = file.read(["user", "ratings", *self.figures])
         except (FileNotFoundError, pa.ArrowInvalid):
             return None
         if not record["test"].keys() >= set(self.figures):

@@ -3,10 +3,11 @@
 import collections
 import contextlib
 import dataclasses
+import functools
 import logging
 import os
 import pathlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
@@ -18,7 +19,7 @@ from rcf_jax.errors import InputError, unknown_name
 from rcf_jax.methods.method import Method, method_of
 from rcf_jax.reports import comparison, summary
 from rcf_jax.reports.comparison import Report
-from rcf_jax.studies import cells, jobs, plan, tabulating, workfolder
+from rcf_jax.studies import cells, cleaning, jobs, plan, tabulating, workfolder
 from rcf_jax.studies.datasets import Dataset, with_clean_rows
 from rcf_jax.studies.plan import Study, Variant
 from rcf_jax.studies.presets import MethodLike
@@ -42,6 +43,7 @@ def compare(
     *,
     variants: Sequence[str] | None = None,
     datasets: Sequence[str] | None = None,
+    clean: str | None = None,
     code: jobs.Code = (),
     progress: bool = True,
     **options: Any,
@@ -57,11 +59,18 @@ def compare(
         workdir: By default `runs/<study file's name>` or `runs/compare-<data>`.
         variants: The labels to run. Other variants are shown as far as they are finished.
         datasets: The labels to run and show.
+        clean: A cleaner. Each variant is then run a second time, on cleaned training rows.
         code, progress: As for `run`.
         **options: Keys of a study file, such as `seeds`, or of its data sets, such as `protocol`
             and `data_dir`. They override the file's.
     """
     design, name = _design(study, data, options)
+    if clean:
+        cleaned = [
+            dataclasses.replace(v, label=f"{v.label} + {clean}", clean=clean)
+            for v in design.variants
+        ]
+        design = dataclasses.replace(design, variants=[*design.variants, *cleaned])
     for plugin in design.plugins:
         jobs.import_plugin(plugin)
     running = _chosen("variant", design.variants, variants)
@@ -74,10 +83,10 @@ def compare(
     for dataset in used:
         for variant in running:
             if variant.runs_on(dataset):
-                variant.method(dataset)
+                _refuse_mistakes(variant, dataset, design.figures)
     loaded = {dataset: dataset.load() for dataset in used}
     for dataset, rows in loaded.items():
-        dataset.splits(rows, 0)
+        dataset.splits(rows, 0, design.predicts_ratings)
 
     folder = pathlib.Path(workdir or f"runs/{workfolder.name(name)}").expanduser()
     store = cells.Store(
@@ -110,16 +119,19 @@ class _Runner:
         found: dict[tuple[str, str], dict[int, cells.Cell]] = collections.defaultdict(dict)
         tuned_for = None
         for seed in range(self.study.seeds):
-            split, tests = dataset.splits(data, seed)
+            split, tests = dataset.splits(data, seed, self.study.predicts_ratings)
+            seen_by = functools.cache(functools.partial(_seen_by, seed=seed))
             # Another split's training and validation rows would hold this one's test rows.
             if (test_rows := split.test.fingerprint()) != tuned_for:
                 tuned_for = test_rows
-                methods = dict(self._methods(variants.values(), dataset, split))
+                methods = dict(self._methods(variants.values(), dataset, split, seen_by))
             for label, method in methods.items():
                 if label in self.running and self.store.progress:
                     _log.info("%s on %s, seed %d", label, dataset.label, seed)
                 with self._surviving(label, f"{dataset.label}, seed {seed}"):
-                    own, *ranked = (_seen_by(variants[label], s) for s in (split, *tests.values()))
+                    own, *ranked = (
+                        seen_by(variants[label].treatment, s) for s in (split, *tests.values())
+                    )
                     tested = self.store.cells(method, own, ranked, seed, label in self.running)
                     for ranking, cell in zip(tests, tested, strict=True):
                         if cell is not None:
@@ -129,19 +141,26 @@ class _Runner:
             table = {label: found[ranking, label] for label in variants if found[ranking, label]}
             if not table:
                 continue
-            protocol = summary.with_refit(test.protocol, self.study.refit)
+            is_ranked = any("@" in figure for figure in self.study.figures)
+            protocol = summary.with_refit(
+                test.protocol if is_ranked else test.cut, self.study.refit
+            )
             heading = {"dataset": dataset.label, "protocol": protocol}
             for row in tabulating.rows(table, self.study.figures, self.study.baseline):
                 published = variants[row["variant"]].published(dataset).get(ranking, {})
                 yield heading | row | {"published": published.get(row["metric"], float("nan"))}
 
     def _methods(
-        self, variants: Iterable[Variant], dataset: Dataset, split: Split
+        self,
+        variants: Iterable[Variant],
+        dataset: Dataset,
+        split: Split,
+        seen_by: Callable[..., Split],
     ) -> Iterator[tuple[str, Method]]:
         """Each variant's method, tuned on `split` if it asks to be."""
         for variant in variants:
             with self._surviving(variant.label, dataset.label):
-                (method, fixed), own = variant.method(dataset), _seen_by(variant, split)
+                (method, fixed), own = variant.method(dataset), seen_by(variant.treatment, split)
                 if not variant.tune:
                     yield variant.label, method
                 elif tuned := self.store.tuned(
@@ -162,8 +181,20 @@ class _Runner:
                 _log.warning("Failed: %s", self.failures[-1])
 
 
-def _seen_by(variant: Variant, split: Split) -> Split:
-    return with_clean_rows(split) if variant.clean_rows else split
+def _refuse_mistakes(variant: Variant, dataset: Dataset, figures: Sequence[str]) -> None:
+    if variant.clean:
+        cleaning.cleaner_of(variant.clean, {})
+    errors = [figure for figure in figures if "@" not in figure]
+    if not variant.method(dataset)[0].predicts_ratings and errors:
+        raise InputError(
+            f"{variant.label} ranks items, so it has no {errors[0]}. Ask for ranking metrics only."
+        )
+
+
+def _seen_by(treatment: tuple[bool, str | None], split: Split, seed: int) -> Split:
+    clean_rows, cleaner = treatment
+    split = with_clean_rows(split) if clean_rows else split
+    return cleaning.clean(split, cleaner, seed).data if cleaner else split
 
 
 def _design(study: Any, data: Any, options: dict[str, Any]) -> tuple[Study, str]:
@@ -180,6 +211,8 @@ def _design(study: Any, data: Any, options: dict[str, Any]) -> tuple[Study, str]
     name = data.name if isinstance(data, Interactions) else "data"
     name = pathlib.Path(data).name if isinstance(data, str | os.PathLike) else name
     variants = [_variant(label, model) for label, model in labelled]
+    if of_data.get("protocol") == "k_fold" and of_data.get("fold") is None:
+        general.setdefault("seeds", of_data.get("folds") or 5)
     design = Study(datasets=[Dataset(name, data, of_data)], variants=variants, **general)
     return design, f"compare-{name}"
 

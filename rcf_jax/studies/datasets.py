@@ -8,7 +8,7 @@ import numpy as np
 
 from rcf_jax.data.interactions import Interactions
 from rcf_jax.data.loading import load
-from rcf_jax.data.splits import HeldOut, Split, split
+from rcf_jax.data.splits import HeldOut, Split, split, usual_protocol
 from rcf_jax.errors import InputError, unknown_name
 from rcf_jax.evaluation import results
 from rcf_jax.settings import checked
@@ -53,8 +53,13 @@ class Dataset:
         data = load(self.source, **self._among(_LOAD_OPTIONS))
         return data if self._false_below is None else _labelled(data, self._false_below)
 
-    def splits(self, data: Interactions, seed: int) -> tuple[Split, dict[str, Split]]:
+    def splits(
+        self, data: Interactions, seed: int, for_ratings: bool = False
+    ) -> tuple[Split, dict[str, Split]]:
         """The split to train on, and the same rows under each ranking."""
+        if self.options.get("protocol") is None:
+            options = self.options | {"protocol": usual_protocol(data, for_ratings)}
+            return dataclasses.replace(self, options=options).splits(data, seed)
         trained_on = self._split(data, seed)
         tests = {ranking: self._ranked(data, seed, ranking) for ranking in self.rankings}
         return trained_on, tests or {"": trained_on}

@@ -11,11 +11,12 @@ from rcf_jax.errors import InputError, unknown_name
 from rcf_jax.evaluation.results import checked_cutoffs
 from rcf_jax.methods.method import Method
 from rcf_jax.metrics.ranking import PER_USER
+from rcf_jax.metrics.rating import ORDERS
 from rcf_jax.settings import checked
 from rcf_jax.studies import datasets, presets
 from rcf_jax.studies.datasets import Dataset
 
-_METRICS = (*PER_USER, "coverage")
+_METRICS = (*PER_USER, "coverage", *ORDERS)
 _PATH_OPTIONS = ("path", "data_dir", "validation", "test", "titles")
 
 _Entry = TypeVar("_Entry")
@@ -39,6 +40,7 @@ class Variant:
         on: Its particulars by the label of a data set, which override those above.
         datasets: The labels of the data sets that it runs on. By default all.
         clean_rows: Whether it is an oracle that has only the rows labelled true.
+        clean: The cleaner that its training rows go through first.
         tune: The trials with which to search the settings that it is not given.
     """
 
@@ -49,10 +51,16 @@ class Variant:
     on: dict[str, Particulars] = dataclasses.field(default_factory=dict)
     datasets: Sequence[str] = ()
     clean_rows: bool = False
+    clean: str | None = None
     tune: int = 0
 
     def runs_on(self, dataset: Dataset) -> bool:
         return not self.datasets or dataset.label in self.datasets
+
+    @property
+    def treatment(self) -> tuple[bool, str | None]:
+        """What is done to its training rows."""
+        return self.clean_rows, self.clean
 
     def method(self, dataset: Dataset) -> tuple[Method, dict[str, Any]]:
         """The method on `dataset`, and the settings that it was given."""
@@ -83,7 +91,7 @@ class Study:
     notes: str = ""
     seeds: int = 5
     cutoffs: Sequence[int] = (10, 50)
-    metrics: Sequence[str] = ("ndcg", "recall")
+    metrics: Sequence[str] | None = None
     refit: bool = False
     baseline: str | None = None
     plugins: Sequence[str] = ()
@@ -94,7 +102,7 @@ class Study:
         object.__setattr__(self, "seeds", checked("seeds", self.seeds, int, at_least=1))
         variants = _labels("variant", self.variants)
         sets = dict(zip(_labels("data set", self.datasets), self.datasets, strict=True))
-        if not self.figures:
+        if self.metrics is not None and not self.figures:
             raise InputError("There are no metrics. Name at least one.")
         if self.baseline is not None and self.baseline not in variants:
             raise unknown_name("baseline", self.baseline, variants)
@@ -105,11 +113,30 @@ class Study:
                 variant.published(sets[label])
 
     @property
+    def predicts_ratings(self) -> bool:
+        """Whether all variants do. Plug-ins must have been imported."""
+        return all(
+            variant.method(dataset)[0].predicts_ratings
+            for variant in self.variants
+            for dataset in self.datasets
+            if variant.runs_on(dataset)
+        )
+
+    @property
     def figures(self) -> list[str]:
         """The metrics to show. One that names no cut-off stands for itself at each."""
         cutoffs = checked_cutoffs(self.cutoffs)
-        listed = checked("metrics", self.metrics, tuple[str, ...])
-        names = (name if "@" in name else f"{name}@{k}" for name in listed for k in cutoffs)
+        usual = (
+            tuple(ORDERS) if self.metrics is None and self.predicts_ratings else ("ndcg", "recall")
+        )
+        listed = checked(
+            "metrics", usual if self.metrics is None else self.metrics, tuple[str, ...]
+        )
+        names = (
+            name if "@" in name or name.lower() in ORDERS else f"{name}@{k}"
+            for name in listed
+            for k in cutoffs
+        )
         return list(dict.fromkeys(map(_metric, names)))
 
 
@@ -163,7 +190,8 @@ def _entry(kind: type[_Entry], table: dict[str, Any]) -> _Entry:
     hints, values = typing.get_type_hints(kind), dict(table)
     _refuse_unknown(table, set(hints))
     for key, value in table.items():
-        hint, container = hints[key], typing.get_origin(hints[key])
+        hint = Sequence[str] if hints[key] == Sequence[str] | None else hints[key]
+        container = typing.get_origin(hint)
         if hint in (int, bool):
             values[key] = checked(key, value, hint, **({"at_least": 0} if hint is int else {}))
         elif hint in (str, str | None):
@@ -204,4 +232,8 @@ def _metric(name: str) -> str:
     metric, _, cutoff = name.lower().partition("@")
     if metric not in _METRICS:
         raise unknown_name("metric", metric, _METRICS)
+    if metric in ORDERS:
+        if cutoff:
+            raise InputError(f"{metric} has no cut-off. Write it without @{cutoff}.")
+        return metric
     return f"{metric}@{checked(f'The cut-off of {metric}', cutoff, int, at_least=1)}"

@@ -4,7 +4,6 @@ import dataclasses
 import logging
 import pathlib
 import shutil
-from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
@@ -51,7 +50,7 @@ def run(
     workdir: files.PathLike | None = None,
     *,
     seed: int = 0,
-    cutoffs: int | Sequence[int] = results.CUTOFFS,
+    cutoffs: results.Cutoffs = None,
     refit: bool = False,
     code: jobs.Code = (),
     progress: bool = True,
@@ -65,15 +64,16 @@ def run(
         method, seed, progress, **settings: As for `fit`.
         split: What `split` returned.
         workdir: By default `runs/<method>-<data>-<digest of the job>`.
-        cutoffs: The list lengths to report.
+        cutoffs: As for `evaluate`.
         refit: Whether to train again on training plus validation before the test.
         code: Source files that the result depends on, beside the method's own.
     """
     results.require_split(split)
-    method, cutoffs = method_of(method, settings), results.checked_cutoffs(cutoffs)
-    trainer = Trainer(seed=seed, progress=progress)
-    results.ranking_task(results.true_targets(split.test), split.protocol)  # fail before training
+    method, trainer = method_of(method, settings), Trainer(seed=seed, progress=progress)
+    # Mistakes are found before training.
+    results.checked_cutoffs(cutoffs)
     method.suited_to(split.train).phases(split.train)
+    results.require_targets(method, results.true_targets(split.test), split.protocol)
     job = jobs.identity(method, split, trainer.seed, refit, code)
     name = workfolder.name(f"{method.name}-{split.data.name}", job)
     folder = pathlib.Path(workdir or f"runs/{name}").expanduser()

@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from rcf_jax.evaluation.validation import Goal
 from rcf_jax.methods.method import Method
 from rcf_jax.settings import rounded
 
@@ -47,12 +48,12 @@ def suggest(
     for trial, candidate in zip(trials, tried, strict=True):
         params = {name: axis.position(getattr(candidate, name)) for name, axis in axes.items()}
         # Optuna would ignore a failure. As the worst score, it steers the search away.
-        value = -np.inf if trial.validation is None else trial.validation
+        value = -np.inf if trial.validation is None else Goal.of(method).sign * trial.validation
         study.add_trial(optuna.trial.create_trial(params=params, distributions=space, value=value))
     return {name: axes[name].value(at) for name, at in study.ask(space).params.items()}
 
 
-def is_hopeless(curve: Sequence[Point], trials: Sequence[Trial]) -> bool:
+def is_hopeless(curve: Sequence[Point], trials: Sequence[Trial], sign: int = 1) -> bool:
     """Whether a running trial trails three quarters of the finished ones at the same stage.
 
     Stages are shares of a phase, since trials differ in length and their schedules stretch with it.
@@ -60,7 +61,7 @@ def is_hopeless(curve: Sequence[Point], trials: Sequence[Trial]) -> bool:
     phase, share, _ = curve[-1]
 
     def best_so_far(points: Sequence[Point]) -> float:
-        scores = (score for name, at, score in points if name == phase and at <= share)
+        scores = (sign * score for name, at, score in points if name == phase and at <= share)
         return max(scores, default=-np.inf)
 
     rivals = [best_so_far(trial.curve) for trial in trials if trial.state == "finished"]

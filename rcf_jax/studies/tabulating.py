@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rcf_jax.metrics import significance
+from rcf_jax.metrics import rating, significance
 from rcf_jax.metrics.ranking import PER_USER
 from rcf_jax.studies.cells import Cell
 
@@ -22,7 +22,7 @@ def rows(
     for figure in figures:
         values = {label: _values(by_seed, figure) for label, by_seed in cells.items()}
         means = {label: significance.estimate(each.to_numpy()) for label, each in values.items()}
-        best = max(means, key=lambda label: means[label].mean)
+        best = max(means, key=lambda label: rating.sign_of(figure) * means[label].mean)
         reference = baseline if baseline is not None and baseline in cells else best
         tests = _tests(values, reference, reference == baseline) if _is_per_user(figure) else {}
         for label, by_seed in cells.items():
@@ -43,14 +43,20 @@ def rows(
 
 
 def _is_per_user(figure: str) -> bool:
-    return figure.partition("@")[0] in PER_USER
+    return figure.partition("@")[0] in (*PER_USER, *rating.ORDERS)
 
 
 def _values(cells: BySeed, figure: str) -> pd.DataFrame:
     """Users × seeds. A figure of all lists together, such as coverage, has a row for each seed."""
     if _is_per_user(figure):
-        return pd.DataFrame({seed: cell.per_user[figure] for seed, cell in cells.items()})
+        return pd.DataFrame({seed: _by_user(cell.per_user, figure) for seed, cell in cells.items()})
     return pd.Series({seed: cell.record["test"][figure] for seed, cell in cells.items()}).to_frame()
+
+
+def _by_user(per_user: pd.DataFrame, figure: str) -> pd.Series:
+    if figure not in rating.ORDERS:
+        return per_user[figure]
+    return pd.Series(rating.influences(figure, per_user[figure], per_user["ratings"]))
 
 
 def _tests(

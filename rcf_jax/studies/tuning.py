@@ -12,7 +12,8 @@ from rcf_jax import files
 from rcf_jax.data.splits import Split
 from rcf_jax.errors import InputError
 from rcf_jax.evaluation import results
-from rcf_jax.fitting import VALIDATION_METRIC, Trainer
+from rcf_jax.evaluation.validation import Goal
+from rcf_jax.fitting import Trainer
 from rcf_jax.methods.method import Method, method_of
 from rcf_jax.reports import summary
 from rcf_jax.settings import checked
@@ -84,8 +85,8 @@ def tune(
     copies = [pathlib.Path(preset).expanduser()] if preset else []
     if copies and copies[0].exists():
         Preset.read(copies[0])  # only a preset may be replaced
-    results.ranking_task(split.validation, split.protocol)  # fail before training
     suited = method.suited_to(split.train)
+    results.require_targets(method, split.validation, split.protocol)
     suited.phases(split.train)
     job = jobs.identity(method, split, trainer.seed, False, code)
     job |= {"command": "tune", "ranges": {name: method.search_ranges[name] for name in names}}
@@ -101,7 +102,7 @@ def tune(
             done.append(_next_trial(method, names, done, split, trainer))
             files.write_json(ledger, [trial._asdict() for trial in done])
             _log.info("Trial %d of %d: %s", len(done), trials, _described(done[-1]))
-        best = _best_preset(method.name, fixed, done, split, trainer.seed)
+        best = _best_preset(method, fixed, done, split, trainer.seed)
         for path in (folder / PRESET, *copies):
             best.write(path)
     return Tuning(folder, method.replace(**best.settings), best, done)
@@ -110,7 +111,7 @@ def tune(
 def _next_trial(
     method: Method, names: Sequence[str], earlier: Sequence[Trial], split: Split, trainer: Trainer
 ) -> Trial:
-    started, data = time.monotonic(), split.train
+    started, data, sign = time.monotonic(), split.train, Goal.of(method).sign
     # What `fit` would choose on validation is chosen once, by the first trial.
     values = dict.fromkeys([*names, *method.search_steps])
     if earlier:
@@ -121,7 +122,7 @@ def _next_trial(
     def watch(epoch: Epoch) -> None:
         if epoch.validation is not None:
             curve.append((epoch.phase, epoch.epoch / planned[epoch.phase], epoch.validation))
-            if search.is_hopeless(curve, earlier):
+            if search.is_hopeless(curve, earlier, sign):
                 raise _Pruned
 
     def ended(state: Any, score: float | None) -> Trial:
@@ -135,7 +136,7 @@ def _next_trial(
         watched = trainer.replace(watch=watch) if earlier else trainer
         suited, trained = watched.validate(candidate, data, split.validation)
     except _Pruned:
-        return ended("pruned", max(score for *_, score in curve))
+        return ended("pruned", sign * max(sign * score for *_, score in curve))
     except InputError as error:  # divergence, or values that do not go together
         _log.warning("%s", error)
         return ended("failed", None)
@@ -146,18 +147,19 @@ def _next_trial(
 
 
 def _best_preset(
-    name: str, fixed: dict[str, Any], trials: Sequence[Trial], split: Split, seed: int
+    method: Method, fixed: dict[str, Any], trials: Sequence[Trial], split: Split, seed: int
 ) -> Preset:
+    name, goal = method.name, Goal.of(method)
     finished = [trial for trial in trials if trial.state == "finished"]
     if not finished:
         raise InputError(f"Every trial of {name} failed. Fix other settings, or add trials.")
-    best = max(finished, key=lambda trial: trial.validation or 0)
+    best = max(finished, key=lambda trial: goal.sign * (trial.validation or 0))
     found = {
         "data": split.data.name,
-        "protocol": split.protocol,
+        "protocol": split.cut if method.predicts_ratings else split.protocol,
         "seed": seed,
         "trials": len(trials),
-        "metric": VALIDATION_METRIC,
+        "metric": goal.metric,
         "validation": best.validation,
         "validation_of_defaults": trials[0].validation,
     }

@@ -9,10 +9,8 @@ import jax.numpy as jnp
 
 from rcf_jax.data.interactions import Interactions
 from rcf_jax.kernels.compiling import outer_jit
-from rcf_jax.kernels.rows import bucket
 from rcf_jax.objectives.losses import Params
 from rcf_jax.training.phases import Phase, State
-from rcf_jax.training.updates import Update, UpdateState
 
 _VALIDATIONS = 20
 
@@ -27,20 +25,30 @@ class Batches(Protocol):
         """The batch that a line of the plan stands for."""
 
 
+class Stepper(Protocol):
+    """A pytree that moves the parameters, such as an `Update`."""
+
+    def init(self, params: Params, data: Any, /) -> Any:
+        """Its own first state, given the `Batches`."""
+
+    def step(
+        self, params: Params, state: Any, batch: Any, key: jax.Array, progress: jax.Array, /
+    ) -> tuple[Params, Any, jax.Array]:
+        """The new parameters and state, and the batch's loss."""
+
+
 def descent(
     name: str,
-    *updates: Update,
+    *updates: Stepper,
     batches: Callable[[Interactions], Batches],
     epochs: int,
     **phase: Any,
 ) -> Phase:
     """A phase in which `updates` take turns on every batch, each with its own optimiser state."""
 
-    def run_epoch(
-        state: State, data: tuple[Batches, int], key: jax.Array
-    ) -> tuple[State, jax.Array]:
+    def run_epoch(state: State, data: Batches, key: jax.Array) -> tuple[State, jax.Array]:
         params, own, losses = run_steps(
-            state.params, state.own, updates, data[0], key, state.epoch, epochs
+            state.params, state.own, updates, data, key, state.epoch, epochs
         )
         return State(params, own, state.epoch + 1), losses
 
@@ -52,28 +60,28 @@ def descent(
     return Phase(
         name=name,
         epochs=epochs,
-        prepare=lambda data: (batches(data), len(data)),
-        init=lambda params, data: _init(params, updates, bucket(data[1])),
+        prepare=batches,
+        init=lambda params, data: _init(params, updates, data),
         run_epoch=run_epoch,
         **usual | phase,
     )
 
 
-@functools.partial(jax.jit, static_argnames="rows")
-def _init(params: Params, updates: Sequence[Update], rows: int) -> list[UpdateState]:
-    return [update.init(params, rows) for update in updates]
+@jax.jit
+def _init(params: Params, updates: Sequence[Stepper], data: Batches) -> list[Any]:
+    return [update.init(params, data) for update in updates]
 
 
 @functools.partial(outer_jit, donate_argnames=("params", "states"))
 def run_steps(
     params: Params,
-    states: list[UpdateState],
-    updates: Sequence[Update],
+    states: list[Any],
+    updates: Sequence[Stepper],
     data: Batches,
     key: jax.Array,
     epoch: int,
     epochs: int,
-) -> tuple[Params, list[UpdateState], jax.Array]:
+) -> tuple[Params, list[Any], jax.Array]:
     """One epoch. Returns the new parameters and states, and each step's summed loss."""
     plan_key, key = jax.random.split(key)
     plan = data.plan(plan_key)

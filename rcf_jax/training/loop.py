@@ -58,6 +58,9 @@ class _Run:
     stops: list[int] = dataclasses.field(default_factory=list)
     curve: list[Epoch] = dataclasses.field(default_factory=list)
 
+    def is_beaten_by(self, score: float, sign: int) -> bool:
+        return self.best_epoch is None or self.score is None or sign * (score - self.score) >= 0
+
     def save(self, checkpoints: Checkpoints) -> None:
         record = dict(vars(self))
         arrays = {name: record.pop(name) for name in ("params", "own", "kept")}
@@ -71,6 +74,7 @@ def train(
     key: jax.Array,
     *,
     validate: Callable[[Params], float] | None = None,
+    sign: int = 1,
     stops: Sequence[int] | None = None,
     checkpoints: Checkpoints | None = None,
     report: Callable[[Phase, Epoch], None] | None = None,
@@ -82,7 +86,8 @@ def train(
         init: From a key to the first parameters.
         data: The training rows.
         key: The source of all randomness.
-        validate: Scores parameters; higher is better. Without it no phase stops early.
+        validate: Scores parameters. Without it no phase stops early.
+        sign: 1 if a higher score is better, and −1 if a lower one is.
         stops: The epoch at which to end each phase, to replay an earlier run.
         checkpoints: Where to save progress and to resume from.
         report: Called after every epoch.
@@ -102,7 +107,7 @@ def train(
             run.kept, run.best_epoch = copy_of(run.params), 0
         while run.epoch < last_epoch and not _out_of_patience(phase, run):
             epoch_key = jax.random.fold_in(phase_keys[number], run.epoch)
-            _advance(run, phase, prepared, epoch_key, judge)
+            _advance(run, phase, prepared, epoch_key, judge, sign)
             if report:
                 report(phase, run.curve[-1])
             if checkpoints and run.epoch < last_epoch and checkpoints.due():
@@ -119,7 +124,12 @@ def _judge(validate: Callable[[Params], float], phase: Phase, data: Any, params:
 
 
 def _advance(
-    run: _Run, phase: Phase, data: Any, key: jax.Array, validate: Callable[[Params], float] | None
+    run: _Run,
+    phase: Phase,
+    data: Any,
+    key: jax.Array,
+    validate: Callable[[Params], float] | None,
+    sign: int,
 ) -> None:
     state, losses = phase.run_epoch(State(run.params, run.own, run.epoch), data, key)
     losses = np.asarray(losses)
@@ -132,7 +142,7 @@ def _advance(
         run.kept = _mean_with(run.kept or run.params, run.params, run.epoch)
     elif phase.keep == "last":
         run.score = score
-    elif score is not None and (run.best_epoch is None or run.score is None or score >= run.score):
+    elif score is not None and run.is_beaten_by(score, sign):
         run.kept, run.best_epoch, run.score = copy_of(run.params), run.epoch, score
     loss = float(losses.mean(dtype=np.float64)) if losses.size else None
     run.curve.append(Epoch(phase.name, run.epoch, loss, score))

@@ -17,7 +17,7 @@ from rcf_jax.objectives.losses import Objective, Params
 Optimiser = Callable[[Any], optax.GradientTransformation]
 
 
-def cosine(rate: float, progress: Any) -> jax.Array:
+def cosine(rate: Any, progress: Any) -> jax.Array:
     return rate * (1 + jnp.cos(jnp.pi * progress)) / 2
 
 
@@ -61,12 +61,12 @@ class Update(struct.PyTreeNode):
     row_tables: tuple[tuple[str, str], ...] = struct.field(pytree_node=False, default=())
     trains: tuple[str, ...] | None = struct.field(pytree_node=False, default=None)
 
-    def init(self, params: Params, rows: int) -> UpdateState:
+    def init(self, params: Params, data: Any) -> UpdateState:
         remembers = self.weighting.remembers if self.weighting else 0
         return UpdateState(
             self.optimiser(0.0).init(self._dense(params)),
             {name: tables.TableState.of(params[name]) for name, _ in self.row_tables},
-            jnp.zeros((rows, remembers)) if remembers else None,
+            jnp.zeros((data.capacity, remembers)) if remembers else None,
         )
 
     def step(

@@ -1,0 +1,110 @@
+"""Scoring for the rating methods whose prediction is a product of two tables' rows."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from rcf_jax.kernels import products, solvers
+from rcf_jax.kernels.compiling import outer_jit
+from rcf_jax.kernels.rows import Rows, own
+from rcf_jax.kernels.scoring import FactorScorer
+from rcf_jax.methods.rating import Baseline
+from rcf_jax.objectives.losses import Params
+
+_NOISE = 0.6  # a rating's variance given its user and item, as a share of all ratings'
+_SOLVER_STEPS = 50
+
+
+def random_tables(
+    shape: tuple[int, int], dim: int, deviation: float, key: jax.Array, product: float | None = None
+) -> Params:
+    """A user's row is [bias, p, 1] and an item's [1, q, bias].
+
+    Given their mean `product`, they are p and q alone.
+    """
+    rng, tables = np.random.default_rng(np.asarray(jax.random.key_data(key))), {}
+    # Items come first, so that users who join at the end change no other row.
+    for name, size, ends in (("items", shape[1], (1, 0)), ("users", shape[0], (0, 1))):
+        table = rng.standard_normal((size, dim), np.float32) * np.float32(deviation)
+        if product is None:
+            tables[name] = np.pad(table, ((0, 0), (1, 1)), constant_values=ends)
+        else:
+            sign = np.sign(product) if name == "users" else 1
+            tables[name] = table + np.float32(sign * np.sqrt(abs(product) / dim))
+    return jax.device_put(tables)
+
+
+def scorer(params: Params, baseline: Baseline, centre: float) -> FactorScorer:
+    """centre + unit × (user's row · item's row), and the bias estimate where either has no rating.
+
+    Two further columns carry the bias estimate, so that one product covers all cases.
+    """
+    users, items = np.asarray(params["users"]), np.asarray(params["items"])
+    item_counts = np.bincount(baseline.indices, minlength=len(items))
+    items = items * (item_counts > 0)[:, None]
+    fold_in = functools.cache(
+        lambda: FoldIn(users[np.diff(baseline.indptr) > 0], items, item_counts)
+    )
+
+    def queries(rows: Rows) -> np.ndarray:
+        new, counts = rows.to_scipy(), baseline.counts(rows.user)
+        vectors = own(users, np.where(counts > 0, rows.user, -1))
+        if new.nnz:
+            counted = (rows.value != 0) & (item_counts[rows.item] > 0)
+            standard = (rows.value - centre) / baseline.unit
+            vectors = fold_in().moved(
+                vectors, counts, rows.replace(value=np.float32(counted)), standard
+            )
+        is_blank = counts + np.diff(new.indptr) == 0
+        biases = baseline.user_biases(rows.user, new)
+        return np.column_stack([vectors * ~is_blank[:, None], biases, is_blank])
+
+    offset = np.where(item_counts > 0, centre, baseline.mean).astype(np.float32)
+    estimate = baseline.mean + baseline.item_bias - offset
+    table = np.column_stack([baseline.unit * items, item_counts == 0, estimate])
+    return FactorScorer(queries, table, offset)
+
+
+class FoldIn:
+    """Moves users' rows by ratings that were not trained on, as a Bayesian update would.
+
+    The prior is the Gaussian that fits the trained users. A user's earlier ratings stiffen it, each
+    as an average rating does. In one basis both are diagonal.
+    """
+
+    def __init__(self, users: np.ndarray, items: np.ndarray, item_counts: np.ndarray) -> None:
+        self._mean = users.mean(axis=0)
+        variances, axes = np.linalg.eigh((users - self._mean).T @ (users - self._mean) / len(users))
+        whitening = axes * np.sqrt(np.maximum(variances, 0))
+        whitened, shares = items @ whitening, np.float32(item_counts / item_counts.sum())
+        spectrum, rotation = np.linalg.eigh(whitened.T * shares @ whitened)
+        self._fixed = jax.device_put(
+            (items, whitened @ rotation, whitening @ rotation, np.maximum(spectrum, 0))
+        )
+
+    def moved(
+        self, vectors: np.ndarray, counts: np.ndarray, rows: Rows, ratings: np.ndarray
+    ) -> np.ndarray:
+        start = np.where(counts[:, None] > 0, vectors, self._mean)
+        return np.asarray(_moved(start, counts, rows, ratings, *self._fixed))
+
+
+@outer_jit
+def _moved(
+    start: jax.Array,
+    counts: jax.Array,
+    rows: Rows,
+    ratings: jax.Array,
+    items: jax.Array,
+    rotated: jax.Array,
+    basis: jax.Array,
+    spectrum: jax.Array,
+) -> jax.Array:
+    errors = ratings - products.sampled_product(rows, start, items)
+    ridge = counts[:, None] * spectrum + _NOISE
+    change = solvers.ridge_rows(
+        rows, errors, rotated, ridge, spectrum, jnp.zeros_like(start), _SOLVER_STEPS
+    )
+    return start + change @ basis.T

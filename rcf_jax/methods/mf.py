@@ -1,0 +1,155 @@
+"""Matrix factorisation of ratings by stochastic gradient descent, plain and robust."""
+
+import jax
+import numpy as np
+
+from rcf_jax.data.interactions import Interactions
+from rcf_jax.kernels.chunks import ChunkBatches
+from rcf_jax.kernels.rows import CHUNK, power_of_two
+from rcf_jax.kernels.scoring import FactorScorer
+from rcf_jax.methods import factors
+from rcf_jax.methods.method import register
+from rcf_jax.methods.rating import Baseline, RatingMethod, moments, weights_of
+from rcf_jax.objectives import residuals
+from rcf_jax.objectives.losses import Params
+from rcf_jax.settings import rounded, setting
+from rcf_jax.training.descent import descent
+from rcf_jax.training.factor_updates import FactorUpdate
+from rcf_jax.training.phases import Phase
+
+
+def rate_of(usual: float) -> float:
+    """Declares `learning_rate`. Large weights, and a mean that the rows must carry, lower it."""
+
+    def guess(mf: "MF", data: Interactions) -> float:
+        heaviest = 1 if data.weight is None else weights_of(data).data.max()
+        carried = 0 if mf.biased else abs(np.divide(*moments(data)))
+        return rounded(usual / max(heaviest / 2, 1) / max(carried / 2, 1))
+
+    return setting(guess, above=0, search=(0.005, 0.15))
+
+
+def _batch_size(mf: "MF", data: Interactions) -> int:
+    """The steps of a batch add up, so the busiest row must not get too many of them."""
+    matrix = data.positives
+    busiest = max(np.bincount(matrix.indices).max(), np.diff(matrix.indptr).max()) / matrix.nnz
+    return int(np.clip(power_of_two(2 / busiest), CHUNK, 2048))
+
+
+@register("mf")
+class MF(RatingMethod):
+    """Minimises Σ (r − μ − b_u − b_i − p·q)² + λ(‖p‖² + ‖q‖² + b_u² + b_i²) over the ratings.
+
+    Ratings count in their standard deviations, so the settings suit any scale.
+
+    Attributes:
+        dim: The length of p and q.
+        biased: Without it the prediction is p·q alone.
+        penalty: λ, which is paid at each rating.
+        shrinkage: A further penalty that each user and item pays once.
+        learning_rate: The first step for a rating. It falls to zero along a cosine.
+        deviation: That of the first p and q.
+        batch_size: Ratings whose steps are added up.
+        epochs: The planned passes over the ratings.
+    """
+
+    dim: int = setting(62, at_least=1, search=[14, 30, 62, 126])
+    biased: bool = True
+    penalty: float = setting(0.04, at_least=0, step=1.4, search=(0.005, 0.2))
+    shrinkage: float = setting(lambda mf, _: 3.0 * mf.biased, at_least=0, search=(0, 12))
+    learning_rate: float = rate_of(0.05)
+    deviation: float = setting(0.02, above=0, search=(0.005, 0.1))
+    batch_size: int = setting(_batch_size, at_least=1)
+    epochs: int = setting(25, at_least=1)
+
+    def rule(self) -> residuals.Plain:
+        """Each rating's step and weight."""
+        return residuals.Plain(self.learning_rate)
+
+    def gates(self, data: Interactions) -> np.ndarray | None:
+        """How far each entry of `data.ratings` may move its item, from 0 to 1."""
+        return None
+
+    def init(self, data: Interactions, key: jax.Array) -> Params:
+        product = None if self.biased else np.divide(*moments(data))
+        return factors.random_tables(data.shape, self.dim, self.deviation, key, product)
+
+    def phase(self, data: Interactions) -> Phase:
+        def batches(data: Interactions) -> ChunkBatches:
+            mean, unit = moments(data)
+            ratings = (data.ratings.data - self.biased * mean) / unit
+            weights = weights_of(data).data
+            return ChunkBatches.of(
+                data.ratings, self.batch_size, ratings, weights, self.gates(data)
+            )
+
+        update = FactorUpdate(self.rule(), self.penalty, self.shrinkage, self.biased)
+        # An epoch costs little more than a validation, and the best ones come late.
+        every = max(self.epochs // 8, 1)
+        return descent("train", update, batches=batches, epochs=self.epochs, validate_every=every)
+
+    def unclipped(self, params: Params, baseline: Baseline) -> FactorScorer:
+        return factors.scorer(params, baseline, self.biased * baseline.mean)
+
+
+@register("rsvd")
+class RSVD(MF):
+    """The bare product p·q, with no mean and no biases."""
+
+    dim: int = setting(64, at_least=1, search=[16, 32, 64, 128])
+    biased: bool = False
+    penalty: float = setting(0.07, at_least=0, step=1.4, search=(0.005, 0.3))
+
+
+@register("adaerror")
+class AdaError(MF):
+    """A rating's step is η / √(E + ε) + β, where E sums its squared errors so far.
+
+    A reconstruction of Li et al. (WWW 2018), whose formula could not be checked.
+
+    Attributes:
+        epsilon: ε.
+        floor: β.
+    """
+
+    learning_rate: float = rate_of(0.05)
+    epsilon: float = setting(0.5, above=0, search=(0.01, 10))
+    floor: float = setting(0.01, at_least=0, search=(0.0001, 0.05))
+
+    def rule(self) -> residuals.Plain:
+        return residuals.AdaptiveSteps(self.learning_rate, self.epsilon, self.floor)
+
+
+@register("norma")
+class NORMA(MF):
+    """A rating's error e has the weight α·σ(−c·e²) + 1 − α.
+
+    A reconstruction of Li et al. (SDM 2019), whose formula could not be checked.
+
+    Attributes:
+        alpha: α.
+        sharpness: c.
+    """
+
+    penalty: float = setting(0.028, at_least=0, step=1.4, search=(0.005, 0.2))
+    shrinkage: float = setting(lambda mf, _: 2.0 * mf.biased, at_least=0, search=(0, 12))
+    learning_rate: float = rate_of(0.07)
+    alpha: float = setting(0.5, at_least=0, below=1, search=(0.1, 0.9))
+    sharpness: float = setting(0.5, above=0, search=(0.1, 2))
+
+    def rule(self) -> residuals.Plain:
+        return residuals.SigmoidWeights(self.learning_rate, self.alpha, self.sharpness)
+
+
+@register("huber_mf")
+class HuberMF(MF):
+    """Huber's loss in place of the square (Mehta, Hofmann and Nejdl, RecSys 2007).
+
+    Attributes:
+        threshold: The error beyond which the loss is linear.
+    """
+
+    threshold: float = setting(1.345, above=0, search=(0.4, 3))
+
+    def rule(self) -> residuals.Plain:
+        return residuals.HuberWeights(self.learning_rate, self.threshold)
