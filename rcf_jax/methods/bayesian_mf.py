@@ -27,12 +27,12 @@ _PAIRS_AT_ONCE = 2**16
 
 
 def _dim(_: RatingMethod, data: Interactions) -> int:
-    return int(np.clip(data.positives.nnz / sum(data.shape), 6, 22))
+    return int(np.clip(data.positives.nnz / sum(data.shape), 8, 22))
 
 
 def _deviation(_: RatingMethod, data: Interactions) -> float:
-    """A small start is slow to leave. A large one, on sparse data, goes on to explain the noise."""
-    return rounded(min(0.035 * (data.positives.nnz / sum(data.shape)) ** 0.5, 0.2))
+    """A small start is slow to leave, and on sparse data so is a large one."""
+    return rounded(np.clip(0.035 * (data.positives.nnz / sum(data.shape)) ** 0.5, 0.12, 0.2))
 
 
 @register("bayesian_mf")
@@ -56,8 +56,12 @@ class BayesianMF(RatingMethod):
 
     def init(self, data: Interactions, key: jax.Array) -> Params:
         tables = factors.random_tables(data.shape, self.dim, self.deviation, key)
+        # From biases of zero, the prior would learn to hold them there.
+        start = Baseline.fit(data, shrinkage=1.0)
+        tables["users"][:, 0] = start.user_bias / start.unit
+        tables["items"][:, -1] = start.item_bias / start.unit
         squares = {name: table**2 for name, table in tables.items()}
-        return tables | {"squares": squares, "noise": jnp.float32(_FIRST_NOISE)}
+        return jax.device_put(tables | {"squares": squares, "noise": np.float32(_FIRST_NOISE)})
 
     def phase(self, data: Interactions) -> Phase:
         needed = 4 * max(data.shape) * (self.dim + 2) ** 2

@@ -33,7 +33,7 @@ def random_tables(
         else:
             sign = np.sign(product) if name == "users" else 1
             tables[name] = table + np.float32(sign * np.sqrt(abs(product) / dim))
-    return jax.device_put(tables)
+    return tables
 
 
 def scorer(params: Params, baseline: Baseline, centre: float) -> FactorScorer:

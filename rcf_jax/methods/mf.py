@@ -58,9 +58,9 @@ class MF(RatingMethod):
     penalty: float = setting(0.04, at_least=0, step=1.4, search=(0.005, 0.2))
     shrinkage: float = setting(lambda mf, _: 3.0 * mf.biased, at_least=0, search=(0, 12))
     learning_rate: float = rate_of(0.05)
-    deviation: float = setting(0.02, above=0, search=(0.005, 0.1))
+    deviation: float = setting(0.015, above=0, search=(0.005, 0.1))
     batch_size: int = setting(_batch_size, at_least=1)
-    epochs: int = setting(25, at_least=1)
+    epochs: int = setting(20, at_least=1)
 
     def rule(self) -> residuals.Plain:
         """Each rating's step and weight."""
@@ -72,7 +72,7 @@ class MF(RatingMethod):
 
     def init(self, data: Interactions, key: jax.Array) -> Params:
         product = None if self.biased else np.divide(*moments(data))
-        return factors.random_tables(data.shape, self.dim, self.deviation, key, product)
+        return jax.device_put(factors.random_tables(data.shape, self.dim, self.deviation, key, product))
 
     def phase(self, data: Interactions) -> Phase:
         def batches(data: Interactions) -> ChunkBatches:
@@ -98,7 +98,7 @@ class RSVD(MF):
 
     dim: int = setting(64, at_least=1, search=[16, 32, 64, 128])
     biased: bool = False
-    penalty: float = setting(0.07, at_least=0, step=1.4, search=(0.005, 0.3))
+    penalty: float = setting(0.05, at_least=0, step=1.4, search=(0.005, 0.3))
 
 
 @register("adaerror")
@@ -112,9 +112,11 @@ class AdaError(MF):
         floor: β.
     """
 
-    learning_rate: float = rate_of(0.05)
+    penalty: float = setting(0.035, at_least=0, step=1.4, search=(0.005, 0.2))
+    shrinkage: float = setting(lambda mf, _: 2.0 * mf.biased, at_least=0, search=(0, 12))
+    learning_rate: float = rate_of(0.07)
     epsilon: float = setting(0.5, above=0, search=(0.01, 10))
-    floor: float = setting(0.01, at_least=0, search=(0.0001, 0.05))
+    floor: float = setting(0.04, at_least=0, search=(0.0001, 0.08))
 
     def rule(self) -> residuals.Plain:
         return residuals.AdaptiveSteps(self.learning_rate, self.epsilon, self.floor)
@@ -133,7 +135,7 @@ class NORMA(MF):
 
     penalty: float = setting(0.028, at_least=0, step=1.4, search=(0.005, 0.2))
     shrinkage: float = setting(lambda mf, _: 2.0 * mf.biased, at_least=0, search=(0, 12))
-    learning_rate: float = rate_of(0.07)
+    learning_rate: float = rate_of(0.085)
     alpha: float = setting(0.5, at_least=0, below=1, search=(0.1, 0.9))
     sharpness: float = setting(0.5, above=0, search=(0.1, 2))
 
@@ -149,6 +151,7 @@ class HuberMF(MF):
         threshold: The error beyond which the loss is linear.
     """
 
+    learning_rate: float = rate_of(0.06)
     threshold: float = setting(1.345, above=0, search=(0.4, 3))
 
     def rule(self) -> residuals.Plain:

@@ -41,8 +41,8 @@ class _Pearson(RatingMethod):
         damping: Pulls a prediction from few or distant neighbours towards the bias estimate.
     """
 
-    neighbours: int = setting(200, at_least=1, search=(20, 2000))
-    damping: float = setting(0.2, above=0, step=2, search=(0.02, 5))
+    neighbours: int = setting(400, at_least=1, search=(20, 2000))
+    damping: float = setting(0.5, above=0, step=2, search=(0.02, 5))
 
     @abc.abstractmethod
     def poll(self, params: Params, trained: Votes) -> Poll: ...
