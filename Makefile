@@ -16,7 +16,7 @@ lint: .venv/.installed
 	$(BIN)/lint-imports
 
 # The libraries that the benchmarks compare with, each set in an environment of its own.
-peers: .peers/fast/.installed .peers/recbole/.installed
+peers: .peers/fast/.installed .peers/ratings/.installed .peers/recbole/.installed
 
 .venv/.installed: requirements.txt
 	$(PYTHON) -m venv .venv

@@ -23,7 +23,7 @@ from rcf_jax.reports import terminal
 from rcf_jax.training import devices
 
 _ROOT = pathlib.Path(__file__).resolve().parent.parent
-_SCRIPTS = {"fast": "fast", "recbole": "with_recbole"}
+_SCRIPTS = {"fast": "fast", "ratings": "ratings", "recbole": "with_recbole"}
 
 _DATA_DIR = flags.DEFINE_string("data_dir", None, "Where public sets are.")
 _PEERS = flags.DEFINE_string("peers", str(_ROOT / ".peers"), "The environments of `make peers`.")

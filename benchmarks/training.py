@@ -18,7 +18,7 @@ from absl import flags
 import rcf_jax as rcf
 from benchmarks import harness
 from benchmarks.harness import Row
-from benchmarks.peers.timing import Timing, timed
+from benchmarks.peers.timing import Timing, fewest_epochs, timed
 from rcf_jax.evaluation.ranking import RankingTask
 from rcf_jax.kernels.compiling import on_cpu
 from rcf_jax.kernels.scoring import FactorScorer, Scorer
@@ -143,6 +143,36 @@ def neumf() -> Iterator[Row]:
     yield Row("NeuMF full ranking, ML-1M", ours, "RecBole", theirs, lambda *_: "not compared")
 
 
+def mf() -> Iterator[Row]:
+    """Each library at the settings that were quickest to validate well, from rows in memory."""
+    split, goal = rcf.split(harness.load("ml-1m"), "holdout"), 0.855
+    method = _method(
+        "mf", dim=30, learning_rate=0.125, penalty=0.025, shrinkage=1.5, deviation=0.02
+    )
+    train = split.train_and_validation
+    ours = fewest_epochs(
+        lambda epochs: rcf.fit(method, train, validation=False, epochs=epochs, progress=False),
+        lambda model: rcf.evaluate(model, split).summary["rmse"],
+        goal,
+        range(2, 41),
+    )
+    rows = {
+        name: np.column_stack([part.user, part.item, part.rating])
+        for name, part in (("train", train), ("test", split.test))
+    }
+    quality = "RMSE {0[1]:.4f} in {0[0]:.0f} epochs, and {1[1]:.4f} in {1[0]:.0f}".format
+    for name, job, settings in (
+        (
+            "Surprise",
+            "surprise_svd",
+            {"n_factors": 32, "lr_all": 0.02, "reg_all": 0.04, "init_std_dev": 0.01},
+        ),
+        ("Cornac", "cornac_mf", {"k": 32, "learning_rate": 0.02, "lambda_reg": 0.04}),
+    ):
+        theirs = harness.peer("ratings", job, goal=goal, **rows, **settings)
+        yield Row(f"MF to RMSE {goal}, ML-1M", ours, name, theirs, quality)
+
+
 def _method(name: str, **settings: Any) -> rcf.Method:
     return rcf.METHODS[name]().replace(**settings)
 
@@ -191,5 +221,5 @@ def _atomic_file(data: rcf.Interactions) -> Iterator[pathlib.Path]:
 
 
 if __name__ == "__main__":
-    cases = read, multvae, multvae_large, recvae, ials, bpr, bpr_tables, bpr_quality, neumf
+    cases = read, multvae, multvae_large, recvae, ials, bpr, bpr_tables, bpr_quality, neumf, mf
     harness.launch({case.__name__: case for case in cases})

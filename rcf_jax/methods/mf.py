@@ -72,7 +72,9 @@ class MF(RatingMethod):
 
     def init(self, data: Interactions, key: jax.Array) -> Params:
         product = None if self.biased else np.divide(*moments(data))
-        return jax.device_put(factors.random_tables(data.shape, self.dim, self.deviation, key, product))
+        return jax.device_put(
+            factors.random_tables(data.shape, self.dim, self.deviation, key, product)
+        )
 
     def phase(self, data: Interactions) -> Phase:
         def batches(data: Interactions) -> ChunkBatches:
@@ -86,7 +88,14 @@ class MF(RatingMethod):
         update = FactorUpdate(self.rule(), self.penalty, self.shrinkage, self.biased)
         # An epoch costs little more than a validation, and the best ones come late.
         every = max(self.epochs // 8, 1)
-        return descent("train", update, batches=batches, epochs=self.epochs, validate_every=every)
+        return descent(
+            "train",
+            update,
+            batches=batches,
+            epochs=self.epochs,
+            small_steps=True,
+            validate_every=every,
+        )
 
     def unclipped(self, params: Params, baseline: Baseline) -> FactorScorer:
         return factors.scorer(params, baseline, self.biased * baseline.mean)

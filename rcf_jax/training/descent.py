@@ -1,6 +1,5 @@
 """Gradient descent as a phase: one compiled program runs a whole epoch."""
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
@@ -8,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from rcf_jax.data.interactions import Interactions
-from rcf_jax.kernels.compiling import outer_jit
+from rcf_jax.kernels.compiling import outer_jit, serial_jit
 from rcf_jax.objectives.losses import Params
 from rcf_jax.training.phases import Phase, State
 
@@ -42,14 +41,17 @@ def descent(
     *updates: Stepper,
     batches: Callable[[Interactions], Batches],
     epochs: int,
+    small_steps: bool = False,
     **phase: Any,
 ) -> Phase:
-    """A phase in which `updates` take turns on every batch, each with its own optimiser state."""
+    """A phase in which `updates` take turns on every batch, each with its own optimiser state.
+
+    `small_steps` says that a step is too little work to share among a CPU's cores.
+    """
 
     def run_epoch(state: State, data: Batches, key: jax.Array) -> tuple[State, jax.Array]:
-        params, own, losses = run_steps(
-            state.params, state.own, updates, data, key, state.epoch, epochs
-        )
+        run = run_small_steps if small_steps else run_steps
+        params, own, losses = run(state.params, state.own, updates, data, key, state.epoch, epochs)
         return State(params, own, state.epoch + 1), losses
 
     # A falling rate does much of its good late, so patience is a share of the whole plan.
@@ -72,8 +74,7 @@ def _init(params: Params, updates: Sequence[Stepper], data: Batches) -> list[Any
     return [update.init(params, data) for update in updates]
 
 
-@functools.partial(outer_jit, donate_argnames=("params", "states"))
-def run_steps(
+def _run_steps(
     params: Params,
     states: list[Any],
     updates: Sequence[Stepper],
@@ -100,3 +101,7 @@ def run_steps(
     keys = jax.random.split(key, (steps, len(updates)))
     (params, states), losses = jax.lax.scan(step, (params, states), (plan, keys, progress))
     return params, states, losses
+
+
+run_steps = outer_jit(_run_steps, donate_argnames=("params", "states"))
+run_small_steps = serial_jit(_run_steps, donate_argnames=("params", "states"))

@@ -35,7 +35,7 @@ class FactorUpdate(struct.PyTreeNode):
         self, params: Params, memory: Any, batch: Chunks, key: jax.Array, progress: jax.Array
     ) -> tuple[Params, Any, jax.Array]:
         p, q = take(params["users"], batch.user), take(params["items"], batch.item)
-        error = batch.rating - (p[:, None] * q).sum(axis=2)
+        error = batch.rating - jnp.einsum("cd,cwd->cw", p, q)
         trust = self.rule(error, None if memory is None else take(memory, batch.place))
         if memory is not None:
             memory = memory.at[batch.place].set(trust.memory)
