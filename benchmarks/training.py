@@ -157,7 +157,7 @@ def mf() -> Iterator[Row]:
         range(2, 41),
     )
     rows = {
-        name: np.column_stack([part.user, part.item, part.rating])
+        name: np.column_stack([part.user, part.item, part.ratings.data])
         for name, part in (("train", train), ("test", split.test))
     }
     quality = "RMSE {0[1]:.4f} in {0[0]:.0f} epochs, and {1[1]:.4f} in {1[0]:.0f}".format

@@ -107,7 +107,8 @@ class AutoencodingMethod(GradientMethod):
         def batches(data: Interactions) -> UserBatches:
             return UserBatches.of(data.positives, self.batch_size)
 
-        return descent(name, *updates, batches=batches, **{"epochs": self.epochs} | options)
+        options.setdefault("epochs", self.epochs)
+        return descent(name, *updates, batches=batches, **options)
 
     def update(self, objective: Objective, trains: tuple[str, ...] | None = None) -> Update:
         optimiser = CosineAdam(self.learning_rate, self.weight_decay)

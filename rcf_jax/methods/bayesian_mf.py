@@ -1,7 +1,7 @@
 """Bayesian matrix factorisation by Gibbs sampling (Salakhutdinov and Mnih, ICML 2008)."""
 
 import dataclasses
-import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -21,9 +21,8 @@ from rcf_jax.settings import rounded, setting
 from rcf_jax.training import devices
 from rcf_jax.training.phases import Phase, State, copy_of
 
-_TABLES = ("users", "items")
+_PARTNERS = ("users", "items"), ("items", "users")
 _FIRST_NOISE = 0.6
-_PAIRS_AT_ONCE = 2**16
 
 
 def _dim(_: RatingMethod, data: Interactions) -> int:
@@ -39,8 +38,8 @@ def _deviation(_: RatingMethod, data: Interactions) -> float:
 class BayesianMF(RatingMethod):
     """r ~ N(μ + b_u + b_i + p·q, noise / weight), where the noise and the priors are sampled too.
 
-    It keeps each entry's posterior mean and variance, not the samples, so it is as small and as
-    quick to serve as `mf`.
+    It keeps each row's posterior mean and one number for the doubt about it, not the samples. So
+    it is as small and as quick to serve as `mf`.
 
     Attributes:
         dim: The length of p and q.
@@ -60,8 +59,8 @@ class BayesianMF(RatingMethod):
         start = Baseline.fit(data, shrinkage=1.0)
         tables["users"][:, 0] = start.user_bias / start.unit
         tables["items"][:, -1] = start.item_bias / start.unit
-        squares = {name: table**2 for name, table in tables.items()}
-        return jax.device_put(tables | {"squares": squares, "noise": np.float32(_FIRST_NOISE)})
+        doubt = {name: np.zeros(len(table), np.float32) for name, table in tables.items()}
+        return jax.device_put(tables | {"doubt": doubt, "noise": np.float32(_FIRST_NOISE)})
 
     def phase(self, data: Interactions) -> Phase:
         needed = 4 * max(data.shape) * (self.dim + 2) ** 2
@@ -90,7 +89,9 @@ class BayesianMF(RatingMethod):
             name="gibbs",
             epochs=self.epochs,
             prepare=_sides,
-            init=lambda params, _: copy_of({name: params[name] for name in (*_TABLES, "noise")}),
+            init=lambda params, _: copy_of(
+                {name: params[name] for name in ("users", "items", "noise")}
+            ),
             run_epoch=run_epoch,
             validate_every=max(self.epochs // 8, 1),
         )
@@ -100,8 +101,7 @@ class BayesianMF(RatingMethod):
 
     def scorer(self, params: Params) -> RatingScorer:
         scorer = super().scorer(params)
-        deviations = functools.partial(_deviations, params, scorer.baseline.unit)
-        return dataclasses.replace(scorer, deviations=deviations)
+        return dataclasses.replace(scorer, deviations=_deviations(params, scorer.baseline.unit))
 
 
 def _sides(data: Interactions) -> tuple[gibbs.Side, gibbs.Side]:
@@ -125,22 +125,28 @@ def _absorb(
     noise = (1 + jnp.maximum(items.squared_error, 0)) / gibbs.chi_square(rows + 1.0, key)
     drawn = {"users": users.table, "items": jnp.fliplr(items.table)}
     # The mean that a row was drawn around estimates its posterior mean with less noise.
-    sweep = {"users": users.mean, "items": jnp.fliplr(items.mean), "noise": noise}
-    sweep["squares"] = jax.tree.map(jnp.square, drawn)
+    centres = {"users": users.mean, "items": jnp.fliplr(items.mean)}
+    doubt = {name: _effect(drawn[name] - centres[name], drawn[other]) for name, other in _PARTNERS}
+    sweep = centres | {"noise": noise, "doubt": doubt}
     means = jax.tree.map(lambda old, new: old + (new - old) / count, means, sweep)
     return means, drawn | {"noise": noise}
 
 
-def _deviations(params: Params, unit: float, user: np.ndarray, item: np.ndarray) -> np.ndarray:
-    """Takes all entries as independent. An unknown id is like a random one of the known."""
+def _effect(changes: Any, partners: Any) -> Any:
+    """The mean square of what each row's change does to its product with a partner."""
+    return (changes @ (partners.T @ partners / len(partners)) * changes).sum(axis=1)
 
-    def moments_of(name: str, numbers: np.ndarray) -> list[np.ndarray]:
-        tables = np.asarray(params[name]), np.asarray(params["squares"][name])
-        return [own(table, numbers, table.mean(axis=0)) for table in tables]
 
-    variances = np.empty(len(user), np.float32)
-    for start in range(0, len(user), _PAIRS_AT_ONCE):
-        span = slice(start, start + _PAIRS_AT_ONCE)
-        (p, p_squared), (q, q_squared) = map(moments_of, _TABLES, (user[span], item[span]))
-        variances[span] = np.maximum((p_squared * q_squared - (p * q) ** 2).sum(axis=1), 0)
-    return unit * np.sqrt(variances + np.asarray(params["noise"]))
+def _deviations(params: Params, unit: float) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+    """Adds the noise and the doubt about both rows. An unknown id is like any one of the known."""
+    params, anyone = jax.device_get(params), {}
+    for name, other in _PARTNERS:
+        spread = _effect(params[name] - params[name].mean(axis=0), params[other])
+        anyone[name] = np.mean(params["doubt"][name] + spread)
+
+    def deviations(user: np.ndarray, item: np.ndarray) -> np.ndarray:
+        sides = ("users", user), ("items", item)
+        doubt = sum(own(params["doubt"][name], at, anyone[name]) for name, at in sides)
+        return unit * np.sqrt(params["noise"] + doubt)
+
+    return deviations

@@ -207,7 +207,7 @@ def test_a_critic_and_its_opponent_never_move_each_other(tiny, name, monkeypatch
     (critic, opponent), params, _ = turns(made, tiny, params, monkeypatch)[-1]
     rows, changes = whole(tiny.positives), []
     for update in (critic, opponent):
-        after = jax.jit(update.step)(params, update.init(params, 0), rows, KEY, 0.5)[0]
+        after = jax.jit(update.step)(params, update.init(params, None), rows, KEY, 0.5)[0]
         changes.append(moved(params, after))
     assert changes[0] == {"critic"}
     assert changes[1] and "critic" not in changes[1]

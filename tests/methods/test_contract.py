@@ -1,6 +1,7 @@
 """What every registered method must do."""
 
 import concurrent.futures
+import dataclasses
 import shutil
 
 import jax
@@ -10,6 +11,7 @@ import pytest
 
 import rcf_jax as rcf
 from rcf_jax.methods.gradient import GradientMethod
+from rcf_jax.methods.mf import MF
 from rcf_jax.training import descent
 
 QUICK = {"latent": 16, "dim": 8, "mlp_dim": 8, "width": 32, "components": 5}
@@ -30,6 +32,10 @@ def model(name, split):
 
 
 def test_beats_chance_and_popularity(name, model, split):
+    if model.method.predicts_ratings:
+        spread = np.sqrt(np.mean((split.test.rating - split.train.rating.mean()) ** 2))
+        assert rcf.evaluate(model, split).summary["rmse"] < 0.95 * spread
+        return
     found = rcf.evaluate(model, split, 10).summary
     assert found["hr@10"] > 2 * 10 / 160
     if name != "popular":
@@ -54,7 +60,12 @@ def test_a_bare_history_is_personalised(name, model):
     for first in (1, 101):  # the first items of two tastes, which have 20 each
         items = model.recommend(history=range(first, first + 10), k=5)["item"].astype(int)
         assert not items.between(first, first + 9).any()
-        assert name == "popular" or items.between(first, first + 19).sum() >= 3
+        # Whom an item suits shows in who has it, far more than in how they rate it.
+        assert (
+            name == "popular"
+            or model.method.predicts_ratings
+            or items.between(first, first + 19).sum() >= 3
+        )
 
 
 def test_a_saved_model_is_the_same_after_a_move(model, tmp_path):
@@ -83,7 +94,7 @@ def test_requests_do_not_recompile_and_may_overlap(model, caplog):
 
 @pytest.mark.parametrize("platform", ["tpu", "cuda"])
 def test_gradient_steps_lower_for_accelerators(name, split, platform, monkeypatch):
-    if not issubclass(rcf.METHODS[name], GradientMethod):
+    if not issubclass(rcf.METHODS[name], GradientMethod | MF):
         pytest.skip("it has no gradient step")
     run_steps, programs = descent.run_steps, []
 
@@ -93,6 +104,7 @@ def test_gradient_steps_lower_for_accelerators(name, split, platform, monkeypatc
         return params, states, np.zeros(1)
 
     monkeypatch.setattr(descent, "run_steps", lower)
+    monkeypatch.setattr(descent, "run_small_steps", lower)
     rcf.fit(name, split.train, validation=False, epochs=1, **quick(name))
     assert programs
     assert not any("callback" in program for program in programs)
@@ -100,6 +112,9 @@ def test_gradient_steps_lower_for_accelerators(name, split, platform, monkeypatc
 
 def test_awkward_users_and_items(name, pairs):
     data = pairs("all:w,x,y,z one:x two:x,y three:w,y,z", test="one:y,new two:z")
+    data = data.replace(rating=np.arange(len(data), dtype=np.float32) % 3)
+    test = data.given.test.replace(rating=np.ones(3, np.float32))
+    data = data.replace(given=dataclasses.replace(data.given, test=test))
     split = rcf.split(data)
     model = rcf.fit(name, split.train, validation=split.validation, refit=True, **quick(name))
     assert rcf.evaluate(model, split, 10).summary["recall@10"] == 0.75
