@@ -19,12 +19,14 @@ from rcf_jax.training.phases import Phase
 
 
 def rate_of(usual: float) -> float:
-    """Declares `learning_rate`. Large weights, and a mean that the rows must carry, lower it."""
+    """Declares `learning_rate`. Heavy rows, far ratings and a mean with no bias lower it."""
 
     def guess(mf: "MF", data: Interactions) -> float:
+        mean, unit = moments(data)
         heaviest = 1 if data.weight is None else weights_of(data).data.max()
-        carried = 0 if mf.biased else abs(np.divide(*moments(data)))
-        return rounded(usual / max(heaviest / 2, 1) / max(carried / 2, 1))
+        farthest = max(data.ratings.data.max() - mean, mean - data.ratings.data.min()) / unit
+        carried = 0 if mf.biased else abs(mean) / unit
+        return rounded(usual / max(heaviest / 2, 1) / max(farthest / 5, carried / 2, 1))
 
     return setting(guess, above=0, search=(0.005, 0.15))
 

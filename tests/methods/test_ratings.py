@@ -237,6 +237,12 @@ def test_one_item_that_everyone_rates_does_not_diverge():
     assert fit("mf", rows).predict("0", "0") > 4.5
 
 
+@pytest.mark.parametrize("name", ["mf", "adaerror", "bayesian_mf"])
+def test_long_tailed_ratings_do_not_diverge(name, low_rank):
+    train = low_rank.train.replace(rating=np.exp(2 * low_rank.train.rating))
+    assert rmse(fit(name, train), train) < train.rating.std()
+
+
 @pytest.mark.parametrize("name", ["mf", "bayesian_mf", "bias"])
 def test_bad_ratings_are_refused(name, data):
     with pytest.raises(rcf.InputError, match=f"{name} needs ratings"):
