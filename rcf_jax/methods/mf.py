@@ -26,7 +26,7 @@ def rate_of(usual: float) -> float:
         heaviest = 1 if data.weight is None else weights_of(data).data.max()
         farthest = max(data.ratings.data.max() - mean, mean - data.ratings.data.min()) / unit
         carried = 0 if mf.biased else abs(mean) / unit
-        return rounded(usual / max(heaviest / 2, 1) / max(farthest / 5, carried / 2, 1))
+        return rounded(usual / max(heaviest / 2, 1) / float(max(farthest / 5, carried / 2, 1)))
 
     return setting(guess, above=0, search=(0.005, 0.15))
 
