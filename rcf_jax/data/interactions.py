@@ -36,6 +36,8 @@ class Interactions:
         name: What reports call the data.
         notes: What was taken for what, merged or dropped, as sentences.
         given: The validation and test rows that came with the data. They are not among its rows.
+        room: Batches are padded as if there were this many rows. Data sets of one shape that have
+            the same room share their compiled steps.
     """
 
     user_ids: Vocabulary
@@ -52,6 +54,7 @@ class Interactions:
     name: str = "data"
     notes: tuple[str, ...] = ()
     given: "GivenSplit | None" = None
+    room: int = 0
 
     def __len__(self) -> int:
         return len(self.user)

@@ -8,6 +8,7 @@ import numpy as np
 from flax import struct
 from scipy import sparse
 
+from rcf_jax.kernels.lanes import laid_out, turned
 from rcf_jax.kernels.rows import CHUNK, Rows, bucket, chunk_counts, lay_out
 
 
@@ -16,7 +17,7 @@ class UserBatches(struct.PyTreeNode):
 
     Users are sorted by history length and cut into strata, and a batch takes one user from each
     stratum. All batches then hold about as many entries, so they share one layout with little
-    padding, and shuffling is a random turn of each stratum, with no sort.
+    padding. The strata are the lanes that an epoch turns.
     """
 
     starts: Any
@@ -28,19 +29,25 @@ class UserBatches(struct.PyTreeNode):
     width: int = struct.field(pytree_node=False)
 
     @classmethod
-    def of(cls, matrix: sparse.csr_array, batch_size: int) -> Self:
-        """Batches of at most `batch_size` rows of `matrix`."""
-        lengths = np.diff(matrix.indptr)
-        users = np.argsort(-lengths, kind="stable")[: np.count_nonzero(lengths)]
-        batches = -(-len(users) // batch_size)
-        strata = np.pad(users, (0, -len(users) % batches), constant_values=-1).reshape(-1, batches)
-        chunks = chunk_counts(lengths[strata[:, 0]])
-        row, offset = lay_out(chunks, bucket(int(chunks.sum()) * CHUNK))
-        spare = (0, bucket(matrix.nnz) - matrix.nnz)
+    def of(cls, matrix: sparse.csr_array, batch_size: int, room: int = 0) -> Self:
+        """Batches of at most `batch_size` rows. Shapes hold for any with up to `room` entries."""
+        lengths, (height, width) = np.diff(matrix.indptr), matrix.shape
+        count = height if room >= matrix.nnz else int(np.count_nonzero(lengths))
+        users = np.argsort(-lengths, kind="stable")[:count]
+        steps = -(-count // batch_size)
+        strata, _ = laid_out(np.where(lengths[users] > 0, users, -1), -(-count // steps), 0, -1)
+        chunks = chunk_counts(np.where(strata[:, 0] < 0, 0, lengths[strata[:, 0]]))
+        capacity = int(chunks.sum()) * CHUNK
+        if room >= matrix.nnz:  # a stratum's longest is no longer than the mean of the one before
+            capacity = width + room // steps + CHUNK * len(strata)
+        row, offset = lay_out(chunks, bucket(capacity))
+        spare = (0, bucket(max(matrix.nnz, room)) - matrix.nnz)
         items, values = np.pad(matrix.indices, spare), np.pad(matrix.data, spare)
-        return jax.device_put(
-            cls(matrix.indptr, items, values, strata, row, offset, matrix.shape[1])
-        )
+        return jax.device_put(cls(matrix.indptr, items, values, strata, row, offset, width))
+
+    @property
+    def steps(self) -> int:
+        return self.strata.shape[1]
 
     @property
     def capacity(self) -> int:
@@ -49,9 +56,7 @@ class UserBatches(struct.PyTreeNode):
 
     def plan(self, key: jax.Array) -> jax.Array:
         """One epoch's users, [batches, batch size]."""
-        size, batches = self.strata.shape
-        turn = jax.random.randint(key, (size,), 0, batches)
-        return self.strata[jnp.arange(size), (jnp.arange(batches)[:, None] + turn) % batches]
+        return self.strata[jnp.arange(len(self.strata)), turned(key, self.strata, self.steps)]
 
     def batch(self, users: jax.Array) -> Rows:
         """The histories of one line of the plan."""

@@ -8,8 +8,9 @@ import numpy as np
 from flax import struct
 from scipy import sparse
 
+from rcf_jax.kernels.lanes import laid_out, turned
 from rcf_jax.kernels.products import take
-from rcf_jax.kernels.rows import CHUNK, chunk_counts
+from rcf_jax.kernels.rows import CHUNK, capacity_for, chunk_counts
 
 
 class Chunks(struct.PyTreeNode):
@@ -34,14 +35,11 @@ class Chunks(struct.PyTreeNode):
 
 
 class ChunkBatches(struct.PyTreeNode):
-    """Every rating once an epoch.
-
-    The chunks are shuffled once and laid out in lanes, one for each place in a batch. An epoch
-    turns each lane by a random amount.
-    """
+    """Every rating once an epoch. The chunks are shuffled once, and in lanes."""
 
     chunks: Chunks
-    lanes: Any  # [batch, steps] places
+    lanes: Any
+    steps: Any
 
     @classmethod
     def of(
@@ -51,18 +49,18 @@ class ChunkBatches(struct.PyTreeNode):
         rating: np.ndarray,
         weight: np.ndarray | float,
         gate: np.ndarray | None,
+        room: int = 0,
     ) -> Self:
         """Batches of about `batch_size` entries of `matrix`, each with the given columns."""
         lengths = np.diff(matrix.indptr)
         counts = chunk_counts(lengths)
-        size = min(max(batch_size // CHUNK, 1), int(counts.sum()))
-        total = size * -(-int(counts.sum()) // size)
+        total = capacity_for(matrix, room) // CHUNK + 1  # the last is always empty
         filled = np.zeros(total, np.int8)
         filled[: counts.sum()] = CHUNK
         filled[(counts.cumsum() - 1)[lengths > 0]] -= (counts * CHUNK - lengths)[lengths > 0]
         real = np.arange(CHUNK, dtype=np.int8) < filled[:, None]
 
-        def laid_out(column: Any, kind: type = np.float32) -> np.ndarray:
+        def in_chunks(column: Any, kind: type = np.float32) -> np.ndarray:
             cells: np.ndarray = np.zeros(real.shape, kind)
             cells[real] = column
             return cells
@@ -72,19 +70,18 @@ class ChunkBatches(struct.PyTreeNode):
         chunks = Chunks(
             None,
             np.pad(user, (0, total - len(user))),
-            laid_out(matrix.indices, np.int32),
-            laid_out(rating),
-            laid_out(weight),
-            None if gate is None else laid_out(gate),
+            in_chunks(matrix.indices, np.int32),
+            in_chunks(rating),
+            in_chunks(weight),
+            None if gate is None else in_chunks(gate),
             *(np.maximum(each, 1, dtype=np.float32) for each in (lengths, item_counts)),
         )
-        lanes = np.random.default_rng(0).permutation(total).astype(np.int32)
-        return jax.device_put(cls(chunks, lanes.reshape(size, -1)))
+        order = np.random.default_rng(0).permutation(counts.sum()).astype(np.int32)
+        size = int(np.clip(batch_size // CHUNK, 1, total))
+        return jax.device_put(cls(chunks, *laid_out(order, size, total, total - 1)))
 
     def plan(self, key: jax.Array) -> jax.Array:
-        size, steps = self.lanes.shape
-        turn = jax.random.randint(key, (size,), 0, steps)
-        return take(self.lanes, (jnp.arange(size), (jnp.arange(steps)[:, None] + turn) % steps))
+        return take(self.lanes, (jnp.arange(len(self.lanes)), turned(key, self.lanes, self.steps)))
 
     def batch(self, place: jax.Array) -> Chunks:
         columns = {

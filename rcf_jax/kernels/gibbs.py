@@ -13,26 +13,29 @@ from jax import lax
 from scipy import sparse
 
 from rcf_jax.kernels import products
+from rcf_jax.kernels.blocks import blocks_of, by_blocks
 from rcf_jax.kernels.compiling import outer_jit
-from rcf_jax.kernels.rows import Rows, stacked
+from rcf_jax.kernels.rows import Rows
 
 
 class Side(NamedTuple):
     """The ratings by user, or by item.
 
     Attributes:
-        stacks: Blocks whose values are the ratings' weights.
-        ratings: By the blocks' `index`.
+        blocks: Their values are [2, capacity]: each rating's weight, and the rating.
         is_rated: [rows] Whether a row has any rating.
     """
 
-    stacks: list[Rows]
-    ratings: Any
+    blocks: list[Rows]
     is_rated: Any
 
     @classmethod
     def of(cls, weights: sparse.csr_array, ratings: np.ndarray) -> Self:
-        return jax.device_put(cls(stacked(weights), ratings, np.diff(weights.indptr) > 0))
+        blocks = [
+            rows.replace(value=np.stack([rows.value, ratings[rows.index]]))
+            for rows in blocks_of(weights)
+        ]
+        return jax.device_put(cls(blocks, np.diff(weights.indptr) > 0))
 
 
 class Drawn(NamedTuple):
@@ -43,42 +46,58 @@ class Drawn(NamedTuple):
     squared_error: jax.Array
 
 
-@outer_jit
+class _Given(NamedTuple):
+    """What the rows' draws rest on. `outer` holds the upper triangle of each partner's square."""
+
+    partners: jax.Array
+    outer: jax.Array
+    precision: jax.Array
+    shift: jax.Array
+    noise: jax.Array
+    normals: jax.Array
+
+
 def draw(side: Side, table: jax.Array, partners: jax.Array, noise: Any, key: jax.Array) -> Drawn:
     """Draws the prior and then every row of `table`. `noise` is a rating's variance at weight 1."""
+    given = _given(table, side.is_rated, partners, noise, key)
+    return _unpacked(by_blocks(_draw_rows, side.blocks, (*table.shape, 2), given))
+
+
+@outer_jit
+def _given(table: jax.Array, is_rated: Any, partners: Any, noise: Any, key: jax.Array) -> _Given:
     prior_key, key = jax.random.split(key)
-    normals = jax.random.normal(key, table[:, :-1].shape)
-    # A row's Gram matrix is a sum of its partners' outer products, so it is one sparse product.
-    upper = np.triu_indices(partners.shape[1])
-    outer, place = partners[:, upper[0]] * partners[:, upper[1]], _places(upper)
-
-    def solve(rows: Rows) -> tuple[jax.Array, jax.Array]:
-        ratings = products.take(side.ratings, rows.index)
-        gram = products.product(rows, outer)[:, place]
-        moment = products.product(rows.replace(value=rows.value * ratings), partners)
-        root = jnp.linalg.cholesky(gram[:, :-1, :-1] / noise + precision, symmetrize_input=False)
-        half = _solved(root, ((moment - gram[:, :, -1])[:, :-1] / noise + shift)[..., None], False)
-        both = _solved(root, jnp.dstack([half + normals[rows.user][..., None], half]), True)
-        both = jnp.pad(both, ((0, 0), (0, 1), (0, 0)), constant_values=1)
-        row = both[..., 0]
-        fitted = (row * ((gram * row[:, None]).sum(axis=2) - 2 * moment)).sum()
-        return both, (rows.value * ratings**2).sum() + fitted
-
     with jax.default_matmul_precision("highest"):
-        precision, shift = _draw_prior(table[:, :-1], side.is_rated, prior_key)
-        result, total = jnp.zeros((*table.shape, 2)), jnp.float32(0)
-        for blocks in side.stacks:
-            solved, errors = lax.map(solve, blocks)
-            result = result.at[blocks.user].set(solved, mode="drop", wrap_negative_indices=False)
-            total += errors.sum()
-    return Drawn(result[..., 0], result[..., 1], total)
+        prior = _draw_prior(table[:, :-1], is_rated, prior_key)
+    left, right = np.triu_indices(partners.shape[1])
+    outer = partners[:, left] * partners[:, right]
+    return _Given(partners, outer, *prior, noise, jax.random.normal(key, table[:, :-1].shape))
 
 
-def _places(upper: tuple[np.ndarray, ...]) -> np.ndarray:
-    """Where each cell of a symmetric matrix is in the list of its upper triangle."""
-    place = np.zeros((upper[0][-1] + 1,) * 2, np.int32)
-    place[upper] = place[upper[::-1]] = np.arange(len(upper[0]))
-    return place
+def _draw_rows(rows: Rows, given: _Given) -> jax.Array:
+    """[rows, width, 2]: each row's draw and mean. In place of the 1 is its squared error."""
+    (weights, ratings), width = rows.value, given.partners.shape[1]
+    place = np.zeros((width, width), np.int32)
+    place[np.triu_indices(width)] = np.arange(given.outer.shape[1])
+    with jax.default_matmul_precision("highest"):
+        # A row's Gram matrix is a sum of its partners' outer products: one sparse product.
+        gram = products.product(rows.replace(value=weights), given.outer)
+        moment = products.product(rows.replace(value=weights * ratings), given.partners)
+    gram = gram[:, np.maximum(place, place.T)]
+    precision = gram[:, :-1, :-1] / given.noise + given.precision
+    root = jnp.linalg.cholesky(precision, symmetrize_input=False)
+    shift = (moment - gram[:, :, -1])[:, :-1] / given.noise + given.shift
+    half = _solved(root, shift[..., None], False)
+    both = _solved(root, jnp.dstack([half + given.normals[rows.user][..., None], half]), True)
+    row = jnp.pad(both[..., 0], ((0, 0), (0, 1)), constant_values=1)
+    fitted = (row * ((gram * row[:, None]).sum(axis=2) - 2 * moment)).sum(axis=1)
+    error = products.row_sums(rows, weights * ratings**2) + fitted
+    return jnp.hstack([both, jnp.broadcast_to(error[:, None, None], (len(error), 1, 2))])
+
+
+@jax.jit
+def _unpacked(solved: jax.Array) -> Drawn:
+    tables = solved.at[:, -1].set(1)
+    return Drawn(tables[..., 0], tables[..., 1], solved[:, -1, 0].sum())
 
 
 def _solved(lower: jax.Array, right: jax.Array, transposed: bool) -> jax.Array:

@@ -8,6 +8,7 @@ import numpy as np
 from flax import struct
 from scipy import sparse
 
+from rcf_jax.kernels.lanes import laid_out, turned
 from rcf_jax.kernels.products import take
 from rcf_jax.kernels.rows import bucket, power_of_two
 
@@ -35,16 +36,14 @@ class Pairs(struct.PyTreeNode):
 
 
 class PairBatches(struct.PyTreeNode):
-    """Every pair once an epoch, each with fresh negatives.
-
-    The pairs are shuffled once and laid out in lanes, one for each place in a batch. An epoch turns
-    each lane by a random amount, which mixes the batches anew with no sort.
+    """Every pair once an epoch, each with fresh negatives. They are shuffled once, and in lanes.
 
     A bit table tells which pairs are observed. It is exact where users × items bits are few. Beyond
     that it is hashed, so memory follows the rows, and one negative in 64 is needlessly redrawn.
     """
 
-    lanes: Any  # [batch, steps, 3]: user, item and position, which is -1 for padding
+    lanes: Any  # [batch, places, 3]: user, item and position, which is -1 for padding
+    steps: Any
     observed: Any
     count: Any
     shape: tuple[int, int] = struct.field(pytree_node=False)
@@ -54,23 +53,27 @@ class PairBatches(struct.PyTreeNode):
 
     @classmethod
     def of(
-        cls, matrix: sparse.csr_array, batch_size: int, negatives: int, by_popularity: bool = False
+        cls,
+        matrix: sparse.csr_array,
+        batch_size: int,
+        negatives: int,
+        by_popularity: bool = False,
+        room: int = 0,
     ) -> Self:
         user, item = matrix.tocoo().coords
-        size = min(batch_size, bucket(matrix.nnz))
-        lanes = np.full((size * -(-matrix.nnz // size), 3), (0, 0, -1), np.int32)
+        room = max(room, matrix.nnz)
         order = np.random.default_rng(0).permutation(matrix.nnz)
-        lanes[: matrix.nnz] = np.column_stack([user[order], item[order], order])
+        pairs = np.stack([user[order], item[order], order], axis=1, dtype=np.int32)
+        lanes, steps = laid_out(pairs, min(batch_size, bucket(room)), room, (0, 0, -1))
         cells, budget = (
             matrix.shape[0] * matrix.shape[1],
-            max(_BITS_PER_PAIR * matrix.nnz, _MIN_BITS),
+            max(_BITS_PER_PAIR * room, _MIN_BITS),
         )
         bits = power_of_two(max(min(cells, budget, _MAX_BITS), 8))
         observed, bit = np.zeros(bits // 8, np.uint8), _bit_of(user, item, matrix.shape, bits)
         np.bitwise_or.at(observed, bit >> 3, (1 << (bit & 7)).astype(np.uint8))
-        lanes = lanes.reshape(size, -1, 3)
         return jax.device_put(
-            cls(lanes, observed, matrix.nnz, matrix.shape, negatives, by_popularity)
+            cls(lanes, steps, observed, matrix.nnz, matrix.shape, negatives, by_popularity)
         )
 
     @property
@@ -79,10 +82,8 @@ class PairBatches(struct.PyTreeNode):
         return self.lanes.size // 3
 
     def plan(self, key: jax.Array) -> tuple[jax.Array, ...]:
-        size, steps, _ = self.lanes.shape
         turn_key, key = jax.random.split(key)
-        turn = jax.random.randint(turn_key, (size,), 0, steps)
-        return (jnp.arange(steps)[:, None] + turn) % steps, jax.random.split(key, steps)
+        return turned(turn_key, self.lanes, self.steps), jax.random.split(key, self.lanes.shape[1])
 
     def batch(self, line: tuple[jax.Array, ...]) -> Pairs:
         places, key = line
@@ -90,7 +91,7 @@ class PairBatches(struct.PyTreeNode):
         draws = jax.random.bits(key, (_TRIES, len(user), self.negatives))
         if self.by_popularity:
             rows = (draws % jnp.uint32(self.count)).astype(int)
-            tried = take(self.lanes.reshape(-1, 3)[:, 1], rows)
+            tried = take(self.lanes[..., 1], jnp.divmod(rows, self.steps))
         else:
             tried = (draws % self.shape[1]).astype(int)
         bit = _bit_of(user[:, None], tried, self.shape, 8 * len(self.observed))

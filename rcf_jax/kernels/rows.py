@@ -1,15 +1,11 @@
 """Blocks of sparse rows with fixed shapes, which is how histories reach a device."""
 
-import collections
 from collections.abc import Iterator
 from typing import Any
 
-import jax
 import numpy as np
 from flax import struct
 from scipy import sparse
-
-from rcf_jax.kernels.compiling import on_cpu
 
 CHUNK = 8
 _MIN_CAPACITY = 2048  # so that one user's history nearly always has the same shape
@@ -109,18 +105,16 @@ def pack(matrix: sparse.csr_array, users: np.ndarray, height: int) -> Iterator[t
         yield span, _block(matrix, span, user, room)
 
 
-def stacked(matrix: sparse.csr_array) -> list[Rows]:
-    """The matrix in blocks, as one stack for each size of block."""
-    height = block_rows(matrix.shape[0], 64 if on_cpu() else 4096)
-    by_size = collections.defaultdict(list)
-    for _, block in pack(matrix, np.arange(matrix.shape[0]), height):
-        by_size[len(block.item)].append(block)
-    return [jax.tree.map(lambda *arrays: np.stack(arrays), *blocks) for blocks in by_size.values()]
+def capacity_for(matrix: sparse.csr_array, room: int) -> int:
+    """Entries enough for the matrix in chunks, and for any of its shape with `room` non-zeros."""
+    if room >= matrix.nnz:
+        return bucket(room + CHUNK * matrix.shape[0])
+    return bucket(int(chunk_counts(np.diff(matrix.indptr)).sum()) * CHUNK)
 
 
-def whole(matrix: sparse.csr_array) -> Rows:
+def whole(matrix: sparse.csr_array, room: int = 0) -> Rows:
     """All of a matrix as one block."""
-    capacity = bucket(int(chunk_counts(np.diff(matrix.indptr)).sum()) * CHUNK)
+    capacity = capacity_for(matrix, room)
     return _block(matrix, slice(0, matrix.shape[0]), np.arange(matrix.shape[0]), capacity)
 
 

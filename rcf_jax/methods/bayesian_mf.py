@@ -77,12 +77,10 @@ class BayesianMF(RatingMethod):
             chain, keys = state.own, jax.random.split(key, 3)
             users = gibbs.draw(sides[0], chain["users"], chain["items"], chain["noise"], keys[0])
             # Read backwards, an item's row is laid out as a user's is.
-            flipped = _flipped((chain["items"], users.table))
-            items = gibbs.draw(sides[1], *flipped, chain["noise"], keys[1])
+            table, partners = _flipped((chain["items"], users.table))
+            items = gibbs.draw(sides[1], table, partners, chain["noise"], keys[1])
             count = max(state.epoch + 1 - self.burn_in, 1)
-            params, chain = _absorb(
-                state.params, users, items, len(sides[0].ratings), count, keys[2]
-            )
+            params, chain = _absorb(state.params, users, items, data.positives.nnz, count, keys[2])
             return State(params, chain, state.epoch + 1), chain["noise"][None]
 
         return Phase(

@@ -111,7 +111,7 @@ class EmbeddingMethod(GradientMethod):
 
     def batches(self, data: Interactions) -> PairBatches:
         draws, by_popularity = self.negatives * self.hardest_of, self.sampling == "popularity"
-        return PairBatches.of(data.positives, self.batch_size, draws, by_popularity)
+        return PairBatches.of(data.positives, self.batch_size, draws, by_popularity, data.room)
 
     def present(self, params: Params, data: Interactions) -> Params:
         return params | {"fold_in": fold_in.fit(data.positives, params["users"], params["items"])}

@@ -8,8 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from rcf_jax.data.interactions import Interactions
+from rcf_jax.kernels.blocks import blocks_of, by_blocks
 from rcf_jax.kernels.compiling import outer_jit
-from rcf_jax.kernels.rows import Rows, stacked
+from rcf_jax.kernels.rows import Rows
 from rcf_jax.kernels.scoring import FactorScorer
 from rcf_jax.kernels.solvers import ImplicitRidge
 from rcf_jax.methods.method import Method, register
@@ -57,14 +58,15 @@ class IALS(Method):
 
     def phases(self, data: Interactions) -> list[Phase]:
         def prepare(data: Interactions) -> tuple[list[Rows], ...]:
-            return jax.device_put((stacked(data.positives), stacked(data.positives.T.tocsr())))
+            return jax.device_put((blocks_of(data.positives), blocks_of(data.positives.T.tocsr())))
+
+        def solved(table: jax.Array, blocks: list[Rows], partners: jax.Array) -> jax.Array:
+            problem = self._against(partners)
+            return by_blocks(_improved, blocks, table.shape, problem, table, self.solver_steps)
 
         def sweep(params: Params, blocks: tuple[list[Rows], ...], _: jax.Array) -> Params:
-            users = _solve(
-                self._against(params["items"]), blocks[0], params["users"], self.solver_steps
-            )
-            items = _solve(self._against(users), blocks[1], params["items"], self.solver_steps)
-            return {"users": users, "items": items}
+            users = solved(params["users"], blocks[0], params["items"])
+            return {"users": users, "items": solved(params["items"], blocks[1], users)}
 
         return [
             sweeps(
@@ -88,17 +90,11 @@ class IALS(Method):
 _against = outer_jit(ImplicitRidge.against)
 
 
-@functools.partial(outer_jit, donate_argnames="table")
-def _solve(problem: ImplicitRidge, stacks: list[Rows], table: jax.Array, steps: int) -> jax.Array:
-    def solve(rows: Rows) -> jax.Array:
-        return problem.solve(rows, table[rows.user], steps)
-
-    for blocks in stacks:
-        solved = jax.lax.map(solve, blocks)
-        table = table.at[blocks.user].set(solved, mode="drop", wrap_negative_indices=False)
-    return table
+def _improved(rows: Rows, problem: ImplicitRidge, table: jax.Array, steps: int) -> jax.Array:
+    return problem.solve(rows, table[rows.user], steps)
 
 
 @outer_jit
 def _fold_in(problem: ImplicitRidge, rows: Rows) -> jax.Array:
+    problem = jax.lax.stop_gradient(problem)  # the solver's loop has no gradient
     return problem.solve(rows, jnp.zeros((len(rows.user), len(problem.basis))), _FOLD_IN_STEPS)

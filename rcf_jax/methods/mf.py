@@ -84,7 +84,7 @@ class MF(RatingMethod):
             ratings = (data.ratings.data - self.biased * mean) / unit
             weights = weights_of(data).data
             return ChunkBatches.of(
-                data.ratings, self.batch_size, ratings, weights, self.gates(data)
+                data.ratings, self.batch_size, ratings, weights, self.gates(data), data.room
             )
 
         update = FactorUpdate(self.rule(), self.penalty, self.shrinkage, self.biased)

@@ -39,7 +39,7 @@ LIKELIHOODS: dict[str, Likelihood] = {
 
 def shares(rows: Rows) -> jax.Array:
     """Weights that take the mean over a batch's users, leaving out its padding."""
-    return (rows.user >= 0) / (rows.user >= 0).sum()
+    return (rows.user >= 0) / jnp.maximum((rows.user >= 0).sum(), 1)
 
 
 class Reconstruction(struct.PyTreeNode):

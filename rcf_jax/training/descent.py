@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from rcf_jax.data.interactions import Interactions
 from rcf_jax.kernels.compiling import outer_jit, serial_jit
@@ -17,8 +18,12 @@ _VALIDATIONS = 20
 class Batches(Protocol):
     """A pytree of training data on the device."""
 
+    @property
+    def steps(self) -> Any:
+        """The length of an epoch."""
+
     def plan(self, key: jax.Array) -> Any:
-        """An epoch's plan, with one line per step."""
+        """An epoch's plan, with a line for each step and perhaps some to spare."""
 
     def batch(self, line: Any, /) -> Any:
         """The batch that a line of the plan stands for."""
@@ -49,10 +54,10 @@ def descent(
     `small_steps` says that a step is too little work to share among a CPU's cores.
     """
 
-    def run_epoch(state: State, data: Batches, key: jax.Array) -> tuple[State, jax.Array]:
+    def run_epoch(state: State, data: Batches, key: jax.Array) -> tuple[State, np.ndarray]:
         run = run_small_steps if small_steps else run_steps
         params, own, losses = run(state.params, state.own, updates, data, key, state.epoch, epochs)
-        return State(params, own, state.epoch + 1), losses
+        return State(params, own, state.epoch + 1), np.asarray(losses)[: int(data.steps)]
 
     # A falling rate does much of its good late, so patience is a share of the whole plan.
     usual: dict[str, Any] = {
@@ -86,21 +91,21 @@ def _run_steps(
     """One epoch. Returns the new parameters and states, and each step's summed loss."""
     plan_key, key = jax.random.split(key)
     plan = data.plan(plan_key)
-    steps = len(jax.tree.leaves(plan)[0])
+    lines = len(jax.tree.leaves(plan)[0])
+    keys = jax.random.split(key, (lines, len(updates)))
 
-    def step(carry: tuple[Params, list[Any]], inputs: tuple[Any, ...]) -> tuple[Any, jax.Array]:
-        (params, states), (line, keys, progress) = carry, inputs
-        batch, new_states, total = data.batch(line), [], jnp.float32(0)
-        for update, state, key in zip(updates, states, keys, strict=True):
+    def step(number: jax.Array, carry: tuple[Params, list[Any], jax.Array]) -> Any:
+        (params, states, losses), new_states = carry, []
+        line, own_keys = jax.tree.map(lambda each: each[number], (plan, keys))
+        batch, progress = data.batch(line), (epoch + number / data.steps) / epochs
+        total = jnp.float32(0)
+        for update, state, key in zip(updates, states, own_keys, strict=True):
             params, state, loss = update.step(params, state, batch, key, progress)
             new_states.append(state)
             total += loss
-        return (params, new_states), total
+        return params, new_states, losses.at[number].set(total)
 
-    progress = (epoch + jnp.arange(steps) / steps) / epochs
-    keys = jax.random.split(key, (steps, len(updates)))
-    (params, states), losses = jax.lax.scan(step, (params, states), (plan, keys, progress))
-    return params, states, losses
+    return jax.lax.fori_loop(0, data.steps, step, (params, states, jnp.zeros(lines)))
 
 
 run_steps = outer_jit(_run_steps, donate_argnames=("params", "states"))

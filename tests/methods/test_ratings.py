@@ -81,7 +81,7 @@ def test_a_step_is_the_sum_of_its_ratings_steps(rule):
     memory, remembered = update.init(params, batches), np.zeros(matrix.nnz)
     params = jax.tree.map(jnp.float32, params)
     for key in jax.random.split(KEY):
-        [line] = batches.plan(key)
+        line = batches.plan(key)[0]
         params, memory, _ = update.step(params, memory, batches.batch(line), key, 0.0)
         p, q = users.copy(), items.copy()
         for n, (u, i) in enumerate(zip(*matrix.nonzero(), strict=True)):
@@ -100,7 +100,7 @@ def test_a_step_is_the_sum_of_its_ratings_steps(rule):
 def test_an_epoch_has_every_rating_once(data):
     numbers = np.arange(1, len(data) + 1)
     batches = ChunkBatches.of(data.seen, 100, numbers, 1.0, None)
-    epoch = jax.vmap(batches.batch)(batches.plan(KEY))
+    epoch = jax.vmap(batches.batch)(batches.plan(KEY)[: int(batches.steps)])
     real = np.asarray(epoch.weight) > 0
     found = np.asarray(epoch.rating)[real].astype(int) - 1
     assert sorted(found) == list(range(len(data)))
