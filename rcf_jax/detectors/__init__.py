@@ -1,0 +1,1 @@
+"""Statistics that score users and rows by how suspect they look."""
