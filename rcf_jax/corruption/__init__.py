@@ -3,7 +3,7 @@
 Importing this package registers every threat.
 """
 
-from rcf_jax.corruption import attacks, noise, probe  # noqa: F401
+from rcf_jax.corruption import attacks, noise, probe, surrogate  # noqa: F401
 from rcf_jax.corruption.profiles import Attack, choose_targets
 from rcf_jax.corruption.threat import THREATS, Corrupted, Threat, threat_of
 

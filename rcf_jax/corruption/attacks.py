@@ -163,6 +163,11 @@ class Mixed(Attack):
         if not self._parts():
             raise InputError("mixed has no kinds to mix. Name some, as in kinds=random,average.")
 
+    def check(self, data: Interactions) -> None:
+        super().check(data)
+        for part in self._parts():
+            part.check(data)
+
     def cover(self, known: Knowledge, room: np.ndarray, rng: np.random.Generator) -> Entries:
         parts, covers = self._parts(), []
         for first, part in enumerate(parts[: len(room)]):
@@ -178,7 +183,5 @@ class Mixed(Attack):
         }
         for name in set(self.kinds) - attacks.keys():
             raise unknown_name("attack", name, attacks)
-        return [
-            attacks[name](intent=self.intent, length=self.length, length_spread=self.length_spread)
-            for name in self.kinds
-        ]
+        shared = {name: getattr(self, name) for name in ("intent", "length", "length_spread")}
+        return [attacks[name](level=self.level / len(self.kinds), **shared) for name in self.kinds]

@@ -83,6 +83,9 @@ class Attack(Threat):
     def needs_ratings(self) -> bool:
         return bool(self._settings_for_ratings)
 
+    def fake_users(self, data: Interactions) -> int:
+        return max(round(self.level * data.shape[0]), int(self.level > 0))
+
     def selected(self, known: Knowledge) -> tuple[np.ndarray, float]:
         """The items that every profile has, most telling first, and their rating."""
         return known.others[:0], known.scale.high
@@ -123,13 +126,12 @@ class Attack(Threat):
     def corrupt(self, data: Interactions, seed: int) -> Corrupted:
         ids = self.targets or choose_targets(data, 1, seed, intent=self.intent)
         known = Knowledge(data, item_numbers(data, ids, "targets"))
-        if self.level == 0:
-            result = Corrupted.untouched(data)
-        else:
-            count = max(round(self.level * data.shape[0]), 1)
+        if count := self.fake_users(data):
             rng = random_stream(seed, "profiles")
             entries = self._profiles(known, count, rng)
             result = Corrupted.by_adding(data, self._as_rows(known, entries, count, rng))
+        else:
+            result = Corrupted.untouched(data)
         return result.replace(targets=known.targets, audience=self.audience(known))
 
     @property
@@ -163,8 +165,8 @@ class Attack(Threat):
             data,
             drawing.borrowed_rows(data, np.bincount(profile, minlength=count), rng),
             user_ids=_with_fake_ids(data.user_ids, count),
-            user=data.shape[0] + profile,
-            item=item,
+            user=(data.shape[0] + profile).astype(np.int32),
+            item=item.astype(np.int32),
             rating=known.scale.nearest(rating) if known.has_ratings else None,
         )
         if self.timing == "burst" and data.time is not None:
