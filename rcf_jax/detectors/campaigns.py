@@ -54,8 +54,9 @@ def gatherings(data: Interactions, weights: np.ndarray) -> Iterator[Campaign]:
         found = averages.item_sums(data, leans * weights[data.user])
         if found.max() < _MIN_ACCOUNTS:
             continue
-        expected = _by_chance(found, averages.item_sums(data, leans) - found + 1)
-        for item, strength in _beyond_chance(_surprise(found, expected), found, len(found)):
+        others = averages.item_sums(data, leans) - found + 1
+        expected = _by_chance(found, others)
+        for item, strength in _beyond_chance(_surprise(found, expected), found, others, len(found)):
             rows = np.flatnonzero(leans & (data.item == item))
             yield Campaign(item, direction, rows, found[item], expected[item], strength)
 
@@ -80,17 +81,20 @@ def bursts(data: Interactions) -> Iterator[Campaign]:
         for window in _WINDOWS:
             until = np.searchsorted(clock, time + window * np.ptp(clock), "right")
             end = np.searchsorted(keys, item.astype(np.int64) << 32 | until)
-            found, inside, traffic = running[end] - running[start], end - start, until - since
+            found, inside = running[end] - running[start], end - start
+            traffic = np.maximum(until - since, window * len(data))  # quiet times get no less
             elsewhere = totals[item] - found
             expected = (elsewhere + 1) * traffic / np.maximum(len(data) - traffic, 1)
             surprise = _surprise(found, expected)
             if averages.has_opinions(data):
                 usual = (elsewhere + 2 * leans.mean()) / (counts[item] - inside + 2)
                 alike = _digits(special.betainc(np.maximum(found, 1), inside - found + 1, usual))
-                surprise = np.minimum(surprise, 2 * alike)
+                surprise = np.minimum(surprise, 1.5 * alike)
             best = np.where(surprise > best[0], [surprise, found, expected, end], best)
         peaks = np.lexsort((best[0], item))[np.cumsum(counts[counts > 0]) - 1]
-        for at, strength in _beyond_chance(best[0, peaks], best[1, peaks], len(data)):
+        for at, strength in _beyond_chance(
+            best[0, peaks], best[1, peaks], counts[counts > 0], len(data)
+        ):
             _, found, expected, end = best[:, peaks[at]]
             rows = order[start[peaks[at]] : int(end)]
             item_number = int(data.item[rows[0]])
@@ -115,8 +119,11 @@ def _digits(chance: np.ndarray) -> np.ndarray:
     return -np.log10(np.maximum(chance, 1e-300))
 
 
-def _beyond_chance(surprise: np.ndarray, found: np.ndarray, tests: int) -> list[tuple[int, float]]:
+def _beyond_chance(
+    surprise: np.ndarray, found: np.ndarray, rows: np.ndarray, tests: int
+) -> list[tuple[int, float]]:
     """Positions and strengths. Where honest items often surprise, as news does, the bar rises."""
-    bar = max(np.log10(tests / _FALSE_ALARMS), 3 * np.quantile(surprise, 0.9, method="lower"))
+    usual = np.quantile(surprise, 0.75, weights=rows, method="inverted_cdf")
+    bar = max(np.log10(tests / _FALSE_ALARMS), 3 * usual)
     beyond = np.flatnonzero((surprise > bar) & (found >= _MIN_ACCOUNTS))
     return [(int(at), surprise[at] / (surprise[at] + bar)) for at in beyond]

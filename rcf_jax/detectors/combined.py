@@ -17,9 +17,9 @@ Sign = Literal["template", "copy", "chorus", "burst", "one_off", "known"]
 
 CUT = 0.5
 _ALONE = 0.25  # the most suspicion that an odd profile earns outside any campaign
-_SUREST = 0.9  # the most that being in a campaign earns by itself
+_MAX_PRIOR = 0.9
 _COPY_SIMILARITY, _COPY_SLOPE = 0.75, 30
-_CHORUS_CUT, _CHORUS_STRICTNESS, _MAX_USUAL_DISSENT = 0.1, 4, 0.25
+_CHORUS_CUT, _CHORUS_STRICTNESS, _MAX_USUAL_DISSENT = 0.12, 4, 0.25
 _KINSHIP_ROUNDS = 3
 
 
@@ -112,10 +112,11 @@ def _corroborated(data: Interactions, log_odds: np.ndarray, found: list[Campaign
     """Within a campaign, the prior is the share of its members that their odds make likeliest."""
     suspicion = _ALONE * special.expit(log_odds - supervised.FLAGGED_LOG_ODDS)
     for campaign in found:
-        users, share = data.user[campaign.rows], 0.5
+        users = data.user[campaign.rows]
+        share = least = (campaign.found - campaign.expected) / len(users)
         for _ in range(20):
-            members = special.expit(log_odds[users] + special.logit(share))
-            share = min(members.mean(), _SUREST)
+            members = special.expit(log_odds[users] + special.logit(min(share, _MAX_PRIOR)))
+            share = max(members.mean(), least)
         suspicion[users] = np.maximum(suspicion[users], members)
     return suspicion
 
@@ -126,7 +127,7 @@ def _excess(data: Interactions, found: list[Campaign], *, of_all: bool) -> np.nd
     for campaign in found:
         users = data.user[campaign.rows]
         share = (campaign.found - campaign.expected) / (len(users) if of_all else campaign.found)
-        suspicion[users] = np.maximum(suspicion[users], _SUREST * share)
+        suspicion[users] = np.maximum(suspicion[users], campaign.strength * share)
     return suspicion
 
 
@@ -139,8 +140,8 @@ def _chorus(data: Interactions, profiles: pd.DataFrame) -> np.ndarray:
         return np.zeros(data.shape[0])
     usual = min(1 - campaigns.leanings(data)["push"].mean() ** 2, _MAX_USUAL_DISSENT)
     harmony = np.exp(-_CHORUS_STRICTNESS * (1 - profiles["chorus"].to_numpy()) / usual)
-    score = harmony * profiles["agreement"].to_numpy()
-    return score / (score + _CHORUS_CUT)
+    odds = harmony * profiles["agreement"].to_numpy() / _CHORUS_CUT
+    return odds / (1 + odds)
 
 
 def _kinship(data: Interactions, known: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from rcf_jax.data.interactions import Interactions
 from rcf_jax.detectors.averages import item_sums, matrix_of, user_sums
 
 _BLOCK_CELLS = 2**21
-_MAX_PAIRS = 2 * 10**9
+_MAX_PAIRS = 10**9
 
 
 class Neighbours(NamedTuple):
@@ -52,7 +52,7 @@ def nearest(
 def overlaps(profiles: Interactions, data: Interactions, k: int) -> Neighbours:
     """Neighbours by the cosine of item sets, in which an item counts for log(users / its users).
 
-    Every profile also carries the weight of two items that no one else has, so that sharing a few
+    Every profile also carries the weight of an item that no one else has, so that sharing a few
     well-known items does not make two short profiles alike.
     """
     counts = item_sums(data)
@@ -62,7 +62,7 @@ def overlaps(profiles: Interactions, data: Interactions, k: int) -> Neighbours:
     def weights_and_norms(rows: Interactions) -> tuple[np.ndarray, np.ndarray]:
         # A profile from outside is weighed as if it had joined the data.
         weights = np.log(users / (counts[rows.item] + (rows is not data))) * affordable[rows.item]
-        return weights, np.sqrt(user_sums(rows, weights) + 2 * np.log(users))[rows.user]
+        return weights, np.sqrt(user_sums(rows, weights) + np.log(users))[rows.user]
 
     weights, norms = weights_and_norms(profiles)
     left = matrix_of(profiles, (weights / norms).astype(np.float32))

@@ -1,12 +1,13 @@
 """A classifier that learns to tell the data's own users from attacks simulated on that data."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from rcf_jax.corruption import THREATS, Attack
+from rcf_jax.corruption import THREATS, Attack, threat_of
 from rcf_jax.data.interactions import Interactions
 from rcf_jax.data.vocabulary import Vocabulary
 from rcf_jax.detectors import averages
@@ -18,6 +19,7 @@ from rcf_jax.settings import setting
 MIN_USERS = 20
 FLAGGED_LOG_ODDS = 3.0
 _ROUNDS = 3
+_TRUSTED_SHARE = 0.85
 _MIN_LENGTH_SPREAD = 0.7
 _MAX_LEVEL = 50
 _SKEWED = ("length", "obscurity", "nearest", "agreement", "rdma")
@@ -30,7 +32,7 @@ class Supervised(Detector):
     The score is the log-odds of being simulated if half of all users were, which is no probability
     for the data at hand. Planted users among the real ones teach that their kind is real: trees
     learn that lesson, a linear model mostly cannot, and each round leaves out those whom the last
-    one doubted.
+    one doubted most.
 
     Attributes:
         attacks: The attacks to learn from.
@@ -72,10 +74,9 @@ class Supervised(Detector):
 
         scaler = preprocessing.StandardScaler()
         real = scaler.fit_transform(_unskewed(features))
-        seeds = np.random.default_rng(seed).integers(2**32, size=len(self.attacks))
         simulated = [
-            scaler.transform(_unskewed(profile_features(data, self._profiles(name, data, own))))
-            for name, own in zip(self.attacks, seeds, strict=True)
+            scaler.transform(_unskewed(profile_features(data, profiles)))
+            for profiles in self._simulations(data, seed)
         ]
 
         def learnt(trusted: np.ndarray, fakes: np.ndarray) -> np.ndarray:
@@ -85,25 +86,38 @@ class Supervised(Detector):
 
         log_odds = np.zeros(len(real))
         for _ in range(_ROUNDS):
-            trusted = real[log_odds <= max(np.median(log_odds), 0)]
+            trusted = real[log_odds <= np.quantile(log_odds, _TRUSTED_SHARE)]
             by_attack = [learnt(trusted, fakes) for fakes in simulated]
             log_odds = special.logsumexp(by_attack, axis=0) - np.log(len(by_attack))
         return log_odds
 
-    def _profiles(self, attack: str, data: Interactions, seed: int) -> Interactions:
-        """Simulated profiles, with lengths at least as varied as the real ones."""
+    def _simulations(self, data: Interactions, seed: int) -> Iterator[Interactions]:
+        """The profiles of each attack, with lengths at least as varied as the real ones."""
         is_rated = averages.has_opinions(data)
         unused = data.columns.keys() - {"user", "item"} - ({"rating"} if is_rated else set())
+        bare = data.replace(**dict.fromkeys(unused), min_rating=None)
         settings: dict[str, Any] = {
             "level": min(self.profiles / data.shape[0], _MAX_LEVEL),
             "length_spread": max(np.log(averages.lengths(data)).std(), _MIN_LENGTH_SPREAD),
         } | ({} if is_rated else {"intent": "push"})
-        bare = data.replace(**dict.fromkeys(unused), min_rating=None)
-        planted = THREATS[attack](**settings).apply(bare, seed)
-        # The target is left out, or the model would learn that one item.
-        rows = planted.data.take(planted.changed & ~np.isin(planted.data.item, planted.targets))
-        ids = Vocabulary.counting(int(planted.is_fake.sum()))
-        return rows.replace(user=rows.user - data.shape[0], user_ids=ids)
+        # A large attack makes its own items popular, which these further forms imitate.
+        commonest = tuple(data.item_ids[np.argsort(-averages.item_sums(data))[:5]].to_pylist())
+        further: dict[str, list[dict[str, Any]]] = {
+            "bandwagon": [{"selected_count": 1}, {"selected_count": 3}],
+            "segment": [{"segment": commonest}],
+        }
+        attacks = [
+            threat_of(name, settings | form)
+            for name in self.attacks
+            for form in ({}, *further.get(name, ()))
+        ]
+        rng = np.random.default_rng(seed)
+        for attack in attacks:
+            planted = attack.apply(bare, int(rng.integers(2**32)))
+            # The target is left out, or the model would learn that one item.
+            rows = planted.data.take(planted.changed & ~np.isin(planted.data.item, planted.targets))
+            ids = Vocabulary.counting(int(planted.is_fake.sum()))
+            yield rows.replace(user=rows.user - data.shape[0], user_ids=ids)
 
 
 def _unskewed(features: pd.DataFrame) -> np.ndarray:
