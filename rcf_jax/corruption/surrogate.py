@@ -112,7 +112,7 @@ class SurrogateAttack(Attack):
     cutoffs: tuple[int, ...] = setting((10, 50), at_least=1)
     dim: int = setting(64, at_least=1)
     steps: int = setting(40, at_least=1)
-    sweeps: int = setting(4, at_least=1)
+    sweeps: int = setting(8, at_least=1)
 
     def __post_init__(self) -> None:
         super().__post_init__()
