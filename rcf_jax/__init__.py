@@ -11,6 +11,7 @@ from rcf_jax.fitting import fit
 from rcf_jax.methods.method import METHODS, Method, register
 from rcf_jax.serving.model import Model, restore
 from rcf_jax.settings import setting
+from rcf_jax.studies.auditing import Audit, audit
 from rcf_jax.studies.cleaning import Cleaned, clean
 from rcf_jax.studies.comparing import Comparison, compare
 from rcf_jax.studies.running import Run, run
@@ -19,6 +20,7 @@ from rcf_jax.training.devices import cache_compilations, use_accelerator
 
 __all__ = [
     "METHODS",
+    "Audit",
     "Cleaned",
     "Comparison",
     "DivergenceError",
@@ -31,6 +33,7 @@ __all__ = [
     "Split",
     "Tuning",
     "__version__",
+    "audit",
     "cache_compilations",
     "clean",
     "compare",

@@ -5,6 +5,7 @@ import os
 import pathlib
 from collections.abc import Mapping
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -167,6 +168,17 @@ def public_titles(name: str, folder: pathlib.Path) -> pa.Table | None:
     listed = PUBLIC_SETS[name].titles
     path = listed and find_file(folder, listed[0])
     return read_titles(path, listed[1]) if listed and path else None
+
+
+def known_spammers(
+    data: Interactions, data_dir: str | os.PathLike[str] | None = None
+) -> np.ndarray:
+    """Whether each user of amazon-spam was labelled a spammer by Xu et al. (2013)."""
+    folder = public_folder("amazon-spam", data_dir)
+    if not (path := find_file(folder, "labels.txt")):
+        raise InputError(f"The labels of amazon-spam were not found. Put labels.txt in {folder}.")
+    lines = (line.split() for line in text_lines(path, "utf-8"))
+    return np.isin(data.user_ids.tolist(), [cells[0] for cells in lines if cells[1:] == ["1"]])
 
 
 def _read_negatives(path: pathlib.Path) -> Interactions:

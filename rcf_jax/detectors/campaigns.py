@@ -64,8 +64,8 @@ def gatherings(data: Interactions, weights: np.ndarray) -> Iterator[Campaign]:
 def bursts(data: Interactions) -> Iterator[Campaign]:
     """Short periods in which an item gets a rush of extreme ratings, or of clicks.
 
-    A launch also brings a rush, but of the item's usual mix of ratings. So the ratings must also
-    be more alike than the item's others.
+    News also brings a rush, but of the item's usual mix of ratings. So the ratings must also be
+    more alike than the item's others, and far more at its launch, which draws fans and foes.
     """
     if data.time is None or not np.ptp(data.time):
         return
@@ -73,7 +73,7 @@ def bursts(data: Interactions) -> Iterator[Campaign]:
     item, time, clock = data.item[order], data.time[order], np.sort(data.time)
     since = np.searchsorted(clock, time)
     keys, counts = item.astype(np.int64) << 32 | since, averages.item_sums(data)
-    start = np.searchsorted(keys, keys)
+    start, firsts = np.searchsorted(keys, keys), np.cumsum(counts) - counts
 
     for direction, leans in leanings(data, EXTREME).items():
         running, totals = np.r_[0, np.cumsum(leans[order])], averages.item_sums(data, leans)
@@ -89,7 +89,8 @@ def bursts(data: Interactions) -> Iterator[Campaign]:
             if averages.has_opinions(data):
                 usual = (elsewhere + 2 * leans.mean()) / (counts[item] - inside + 2)
                 alike = _digits(special.betainc(np.maximum(found, 1), inside - found + 1, usual))
-                surprise = np.minimum(surprise, 1.5 * alike)
+                is_launch = time - time[firsts[item]] < window * np.ptp(clock)
+                surprise = np.minimum(surprise, np.where(is_launch, 0.75, 1.5) * alike)
             best = np.where(surprise > best[0], [surprise, found, expected, end], best)
         peaks = np.lexsort((best[0], item))[np.cumsum(counts[counts > 0]) - 1]
         for at, strength in _beyond_chance(

@@ -1,7 +1,7 @@
 """The default detector: several signs of planting, each with a reason that can be put in words."""
 
 import dataclasses
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -19,8 +19,16 @@ CUT = 0.5
 _ALONE = 0.25  # the most suspicion that an odd profile earns outside any campaign
 _MAX_PRIOR = 0.9
 _COPY_SIMILARITY, _COPY_SLOPE = 0.75, 30
-_CHORUS_CUT, _CHORUS_STRICTNESS, _MAX_USUAL_DISSENT = 0.12, 4, 0.25
+_CHORUS_CUT, _CHORUS_STRICTNESS = 0.12, 4
+_RARE_DISSENT, _MAX_USUAL_DISSENT = 0.1, 0.25
 _KINSHIP_ROUNDS = 3
+
+
+class Plot(NamedTuple):
+    """A campaign, and the sign that revealed it."""
+
+    sign: Sign
+    campaign: Campaign
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -30,7 +38,7 @@ class Evidence:
     Attributes:
         suspicion: From 0 to 1, and flagged above `CUT`. It ranks, and is not a probability.
         signs: Users × signs: the suspicion that each sign raises by itself.
-        campaigns: Those that each sign reveals.
+        plots: The campaigns that were found.
         features: The users' `profile_features`.
         nearest: Each user's most similar user.
         kinship: The factor by which nearness to the known accounts changed the odds.
@@ -38,10 +46,15 @@ class Evidence:
 
     suspicion: np.ndarray
     signs: pd.DataFrame
-    campaigns: dict[Sign, list[Campaign]]
+    plots: list[Plot]
     features: pd.DataFrame
     nearest: np.ndarray
     kinship: np.ndarray
+
+    def implicated(self, data: Interactions, plot: Plot) -> np.ndarray:
+        """The rows of a campaign whose users it makes more suspect than they are alone."""
+        rows = plot.campaign.rows
+        return rows[self.signs[plot.sign].to_numpy()[data.user[rows]] > _ALONE]
 
 
 @register("default")
@@ -103,8 +116,9 @@ class Combined(Detector):
         strongest = np.max(list(signs.values()), axis=0)
         suspicion = strongest * kinship / (strongest * kinship + 1 - strongest)
         suspicion = np.select([bad, good], [1, 0], suspicion)
+        plots = [Plot(sign, campaign) for sign in found for campaign in found[sign]]
         return Evidence(
-            suspicion, pd.DataFrame(signs), found, profiles, nearest.user[:, 0], kinship
+            suspicion, pd.DataFrame(signs), plots, profiles, nearest.user[:, 0], kinship
         )
 
 
@@ -134,13 +148,13 @@ def _excess(data: Interactions, found: list[Campaign], *, of_all: bool) -> np.nd
 def _chorus(data: Interactions, profiles: pd.DataFrame) -> np.ndarray:
     """Hired reviewers never dissent, and nor does anyone else on the items that hire them.
 
-    Dissent is measured against the usual amount, so a site where all ratings are kind is spared.
+    Dissent is measured against the usual amount. Where that is rare, its absence says little.
     """
     if "chorus" not in profiles:
         return np.zeros(data.shape[0])
     usual = min(1 - campaigns.leanings(data)["push"].mean() ** 2, _MAX_USUAL_DISSENT)
     harmony = np.exp(-_CHORUS_STRICTNESS * (1 - profiles["chorus"].to_numpy()) / usual)
-    odds = harmony * profiles["agreement"].to_numpy() / _CHORUS_CUT
+    odds = min(usual / _RARE_DISSENT, 1) * harmony * profiles["agreement"].to_numpy() / _CHORUS_CUT
     return odds / (1 + odds)
 
 

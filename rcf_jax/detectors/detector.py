@@ -30,8 +30,7 @@ class Detector(Settings, abc.ABC):
 
     def scores(self, data: Interactions, seed: int = 0) -> np.ndarray:
         """One number per user, higher for the more suspect. A user with no rows gets the lowest."""
-        seed = checked("seed", seed, int, at_least=0, below=2**32)
-        measured = self.measure(with_active_users(data), seed)
+        measured = self.measure(with_active_users(data), checked_seed(seed))
         scores = np.full(data.shape[0], measured.min(), np.float64)
         scores[lengths(data) > 0] = measured
         return scores
@@ -68,6 +67,10 @@ def detector_of(detector: str | Detector, settings: Mapping[str, Any] | None = N
             raise unknown_name("detector", detector, DETECTORS)
         detector = DETECTORS[detector]()
     return detector.replace(**(settings or {}))
+
+
+def checked_seed(seed: int) -> int:
+    return checked("seed", seed, int, at_least=0, below=2**32)
 
 
 def with_active_users(data: Interactions) -> Interactions:

@@ -1,13 +1,12 @@
 """A classifier that learns to tell the data's own users from attacks simulated on that data."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from rcf_jax.corruption import THREATS, Attack, threat_of
+from rcf_jax.corruption import THREATS, Attack, Threat, threat_of
 from rcf_jax.data.interactions import Interactions
 from rcf_jax.data.vocabulary import Vocabulary
 from rcf_jax.detectors import averages
@@ -70,54 +69,49 @@ class Supervised(Detector):
 
     def log_odds(self, data: Interactions, features: pd.DataFrame, seed: int) -> np.ndarray:
         """`measure`, given the real users' features."""
-        from sklearn import linear_model, preprocessing
+        from sklearn import preprocessing
 
-        scaler = preprocessing.StandardScaler()
-        real = scaler.fit_transform(_unskewed(features))
+        scaler, rng = preprocessing.StandardScaler(), np.random.default_rng(seed)
+        real, log_odds = scaler.fit_transform(_unskewed(features)), np.zeros(len(features))
         simulated = [
-            scaler.transform(_unskewed(profile_features(data, profiles)))
-            for profiles in self._simulations(data, seed)
+            scaler.transform(_unskewed(profile_features(data, _simulated(attack, data, rng))))
+            for attack in self._attacks_on(data)
         ]
-
-        def learnt(trusted: np.ndarray, fakes: np.ndarray) -> np.ndarray:
-            is_fake = np.arange(len(trusted) + len(fakes)) >= len(trusted)
-            model = linear_model.LogisticRegression(C=0.1, class_weight="balanced", max_iter=500)
-            return model.fit(np.concatenate([trusted, fakes]), is_fake).decision_function(real)
-
-        log_odds = np.zeros(len(real))
         for _ in range(_ROUNDS):
             trusted = real[log_odds <= np.quantile(log_odds, _TRUSTED_SHARE)]
-            by_attack = [learnt(trusted, fakes) for fakes in simulated]
+            by_attack = [_classifier(trusted, fakes).decision_function(real) for fakes in simulated]
             log_odds = special.logsumexp(by_attack, axis=0) - np.log(len(by_attack))
         return log_odds
 
-    def _simulations(self, data: Interactions, seed: int) -> Iterator[Interactions]:
-        """The profiles of each attack, with lengths at least as varied as the real ones."""
-        is_rated = averages.has_opinions(data)
-        unused = data.columns.keys() - {"user", "item"} - ({"rating"} if is_rated else set())
-        bare = data.replace(**dict.fromkeys(unused), min_rating=None)
+    def _attacks_on(self, data: Interactions) -> list[Threat]:
+        """With lengths at least as varied as the real ones."""
         settings: dict[str, Any] = {
             "level": min(self.profiles / data.shape[0], _MAX_LEVEL),
             "length_spread": max(np.log(averages.lengths(data)).std(), _MIN_LENGTH_SPREAD),
-        } | ({} if is_rated else {"intent": "push"})
-        # A large attack makes its own items popular, which these further forms imitate.
-        commonest = tuple(data.item_ids[np.argsort(-averages.item_sums(data))[:5]].to_pylist())
-        further: dict[str, list[dict[str, Any]]] = {
-            "bandwagon": [{"selected_count": 1}, {"selected_count": 3}],
-            "segment": [{"segment": commonest}],
-        }
-        attacks = [
-            threat_of(name, settings | form)
-            for name in self.attacks
-            for form in ({}, *further.get(name, ()))
-        ]
-        rng = np.random.default_rng(seed)
-        for attack in attacks:
-            planted = attack.apply(bare, int(rng.integers(2**32)))
-            # The target is left out, or the model would learn that one item.
-            rows = planted.data.take(planted.changed & ~np.isin(planted.data.item, planted.targets))
-            ids = Vocabulary.counting(int(planted.is_fake.sum()))
-            yield rows.replace(user=rows.user - data.shape[0], user_ids=ids)
+        } | ({} if averages.has_opinions(data) else {"intent": "push"})
+        attacks = [threat_of(name, settings) for name in self.attacks]
+        if "bandwagon" in self.attacks:
+            # A large attack makes its own targets popular, and then looks like a small bandwagon.
+            attacks += [threat_of("bandwagon", settings | {"selected_count": n}) for n in (1, 3)]
+        return attacks
+
+
+def _simulated(attack: Threat, data: Interactions, rng: np.random.Generator) -> Interactions:
+    """The fake profiles alone. Their target is left out, or the model would learn that one item."""
+    kept = {"user", "item", "rating"} if averages.has_opinions(data) else {"user", "item"}
+    bare = data.replace(**dict.fromkeys(data.columns.keys() - kept), min_rating=None)
+    planted = attack.apply(bare, int(rng.integers(2**32)))
+    rows = planted.data.take(planted.changed & ~np.isin(planted.data.item, planted.targets))
+    ids = Vocabulary.counting(int(planted.is_fake.sum()))
+    return rows.replace(user=rows.user - data.shape[0], user_ids=ids)
+
+
+def _classifier(real: np.ndarray, fakes: np.ndarray) -> Any:
+    from sklearn import linear_model
+
+    is_fake = np.arange(len(real) + len(fakes)) >= len(real)
+    model = linear_model.LogisticRegression(C=0.1, class_weight="balanced", max_iter=500)
+    return model.fit(np.concatenate([real, fakes]), is_fake)
 
 
 def _unskewed(features: pd.DataFrame) -> np.ndarray:

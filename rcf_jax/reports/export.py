@@ -49,11 +49,17 @@ _WRITERS: dict[str, Writer] = {
 }
 
 
-def write(tables: Iterator[pa.Table], path: files.PathLike) -> None:
-    """Writes in the format that the file's ending names."""
+def checked_path(path: files.PathLike) -> pathlib.Path:
+    """`path`, if its ending names a format."""
     path = pathlib.Path(path).expanduser()
     if path.suffix.lower() not in _WRITERS:
         raise InputError(f"The format of {path} is unknown. End its name in {', '.join(_WRITERS)}.")
+    return path
+
+
+def write(tables: Iterator[pa.Table], path: files.PathLike) -> None:
+    """Writes in the format that the file's ending names."""
+    path = checked_path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     with files.replacing(path) as file:
         _WRITERS[path.suffix.lower()](tables, file)

@@ -1,0 +1,50 @@
+"""Ranks the users who look planted, the items they aim at, and the rows that look like noise.
+
+python -m experiments.audit --dataset=ratings.csv --output=users.csv --known_bad=17,203
+"""
+
+from absl import flags
+
+import rcf_jax as rcf
+from experiments import binary, data_flags
+from rcf_jax.reports import queues
+from rcf_jax.studies import audit_files
+
+_OPTIONS = (
+    flags.DEFINE_list("known_bad", None, "Ids of accounts that are known to be planted."),
+    flags.DEFINE_list("known_good", None, "Ids of accounts that are known to be real."),
+    flags.DEFINE_string("model", None, "The method that judges which rows are noise."),
+    flags.DEFINE_integer("seed", 0, "Decides every random choice."),
+)
+_OUTPUTS = (
+    flags.DEFINE_string("output", None, "A .csv, .parquet or .jsonl file for the ranked users."),
+    flags.DEFINE_string("items_output", None, "A file for the ranked items."),
+    flags.DEFINE_string("rows_output", None, "A file for the rows, ranked as honest noise."),
+    flags.DEFINE_string("evidence_output", None, "A file for the rows behind what is flagged."),
+    flags.DEFINE_string("cleaned_output", None, "A file for the data without the flagged users."),
+)
+_DROP_NOISE = flags.DEFINE_bool("drop_noise", False, "Leave flagged rows out of that file too.")
+flags.adopt_module_key_flags(data_flags)
+
+
+def main() -> None:
+    outputs = binary.given(_OUTPUTS)
+    if _DROP_NOISE.value and "cleaned_output" not in outputs:
+        raise rcf.InputError("--drop_noise has no effect by itself. Add --cleaned_output=FILE.")
+    data = data_flags.load()
+    audit_files.check_outputs(outputs.values(), data_flags.DATASET.value, data_flags.load_options())
+    found = rcf.audit(data, **binary.given(_OPTIONS))
+    frames = {
+        "output": lambda: found.users,
+        "items_output": lambda: found.items,
+        "rows_output": lambda: found.rows,
+        "evidence_output": found.evidence,
+        "cleaned_output": lambda: found.cleaned(_DROP_NOISE.value).to_frame(),
+    }
+    for name, path in outputs.items():
+        audit_files.write_frame(frames[name](), path)
+    queues.print_queues(repr(found), found.users, found.items, found.rows)
+
+
+if __name__ == "__main__":
+    binary.launch(main)

@@ -1,0 +1,151 @@
+"""The audit's evidence in plain words."""
+
+import datetime
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from rcf_jax.data.interactions import Interactions
+from rcf_jax.detectors import averages
+from rcf_jax.detectors.combined import Evidence, Plot
+from rcf_jax.detectors.noise import Noise
+from rcf_jax.detectors.targets import Targets
+
+MIN_ROWS = 3  # with fewer, a profile or an item says little by itself
+_WORTH_SAYING = 0.1
+_NOTHING = "Nothing stands out."
+_PLANTED_ROW = "Not judged as noise: the account looks planted."
+_SECONDS = (1e8, 1e10)  # times outside this range only order the rows
+
+_CROWDS = {
+    "template": "accounts that look machine-made",
+    "copy": "accounts that nearly repeat another",
+    "one_off": "accounts that have no other row",
+    "known": "accounts known to be bad",
+}
+
+
+def for_users(
+    data: Interactions, evidence: Evidence, bad: np.ndarray, good: np.ndarray
+) -> list[str]:
+    plots: dict[tuple[str, int], Plot] = {}
+    for plot in sorted(evidence.plots, key=lambda plot: plot.campaign.strength):
+        users = data.user[evidence.implicated(data, plot)].tolist()
+        plots |= {(plot.sign, user): plot for user in users}
+    ids, strongest = data.user_ids.tolist(), evidence.signs.idxmax(axis=1).tolist()
+    reasons = []
+    for user, facts in enumerate(evidence.features.itertuples()):
+        sign, sentences = strongest[user], []
+        if evidence.suspicion[user] >= _WORTH_SAYING:
+            sentences.append(_trait(data, sign, facts, ids[evidence.nearest[user]]))
+            if (sign, user) in plots:
+                item = data.item_ids.ids[plots[sign, user].campaign.item]
+                sentences.append(f"It joins in on item {item}: {_told(data, plots[sign, user])}.")
+            if evidence.kinship[user] >= 2:
+                sentences.append("Its items are close to those of the known bad accounts.")
+        reasons.append(_with_caveat(data, facts.length, " ".join(filter(None, sentences))))
+    for known, word in ((bad, "bad"), (good, "good")):
+        for user in np.flatnonzero(known).tolist():
+            reasons[user] = f"Given as a known {word} account."
+    return reasons
+
+
+def for_items(data: Interactions, targets: Targets) -> list[str]:
+    reasons = []
+    for item, rows in enumerate(averages.item_sums(data).tolist()):
+        direction, flagged, sentences = targets.direction[item], targets.by_flagged[item], []
+        if item in targets.plots:
+            sentences.append(
+                f"Seems {direction.rstrip('e')}ed: {_told(data, targets.plots[item])}."
+            )
+        if flagged and targets.suspicion[item] >= _WORTH_SAYING:
+            kind = _rows_of_kind(data, direction)
+            sentences.append(f"Of its {rows:,} rows, {kind} by flagged accounts make {flagged:,}.")
+        reasons.append(_with_caveat(data, rows, " ".join(sentences)))
+    return reasons
+
+
+def for_ratings(
+    data: Interactions, predicted: np.ndarray, noise: Noise, is_planted: np.ndarray
+) -> pa.Array:
+    grain = 10.0 ** np.floor(np.log10(data.scale.star / 2))
+    given, expected = (np.rint(values / grain) * grain for values in (data.rating, predicted))
+    wording = "Rated {:g} where {:g} was expected."
+    return _for_rows(data, wording, [given, expected], noise, is_planted)
+
+
+def for_clicks(
+    data: Interactions, standing: np.ndarray, noise: Noise, is_planted: np.ndarray
+) -> pa.Array:
+    wording = "Fits its user worse than {:.0f} % of all rows fit theirs."
+    return _for_rows(data, wording, [np.floor(100 * (1 - standing))], noise, is_planted)
+
+
+def _for_rows(
+    data: Interactions, wording: str, facts: list[np.ndarray], noise: Noise, is_planted: np.ndarray
+) -> pa.Array:
+    """Millions of rows have few distinct reasons, so each is worded once."""
+    by_user = np.select([averages.lengths(data) < MIN_ROWS, noise.users > 0.3], [1, 2], 0)
+    endings = "", " Too little evidence: the user has few rows.", " Many of its rows look as odd."
+    facts = [*facts, by_user[data.user]]
+    key = np.zeros(len(data), np.int64)
+    for values in facts:
+        distinct, number = np.unique(values, return_inverse=True)
+        key = key * len(distinct) + number
+    _, first, number = np.unique(key, return_index=True, return_inverse=True)
+    cases = zip(*(values[first] for values in facts), strict=True)
+    texts = [wording.format(*numbers) + endings[ending] for *numbers, ending in cases]
+    return pa.array([*texts, _PLANTED_ROW], pa.large_string()).take(
+        np.where(is_planted, len(texts), number)
+    )
+
+
+def _trait(data: Interactions, sign: str, facts: Any, nearest: str) -> str:
+    """What is odd about the profile itself. The other signs lie only in its campaign."""
+    if sign == "template":
+        return (
+            f"Its {_counted(data, facts.length)} look more like a simulated attack than a person."
+        )
+    if sign == "copy":
+        return (
+            f"Its items nearly repeat those of account {nearest} (similarity {facts.nearest:.2f})."
+        )
+    if sign == "chorus":
+        return (
+            f"{facts.praise * 100:.0f} % of its {_counted(data, facts.length)} are high, on items "
+            f"that other raters seldom fault, and it shares items with account {nearest}."
+        )
+    return ""
+
+
+def _told(data: Interactions, plot: Plot) -> str:
+    campaign = plot.campaign
+    rows = f"{campaign.found:,.0f} {_rows_of_kind(data, campaign.direction)}"
+    usual = f"where chance would give {campaign.expected:,.1f}"
+    if plot.sign == "burst" and data.time is not None:
+        first, last = data.time[campaign.rows].min(), data.time[campaign.rows].max()
+        return f"a burst of {rows} from {_moment(first)} to {_moment(last)}, {usual}"
+    return f"{rows} from {_CROWDS[plot.sign]}, {usual}"
+
+
+def _with_caveat(data: Interactions, rows: int, reason: str) -> str:
+    if rows >= MIN_ROWS:
+        return reason or _NOTHING
+    return f"Too little evidence to judge it alone: {_counted(data, rows)}. {reason}".rstrip()
+
+
+def _rows_of_kind(data: Interactions, direction: str) -> str:
+    if not averages.has_opinions(data):
+        return "clicks"
+    return "high ratings" if direction == "push" else "low ratings"
+
+
+def _counted(data: Interactions, rows: int) -> str:
+    return f"{rows:,} {'click' if data.rating is None else 'rating'}{'s' * (rows != 1)}"
+
+
+def _moment(time: float) -> str:
+    if not _SECONDS[0] <= time < _SECONDS[1]:
+        return f"time {time:.15g}"
+    return f"{datetime.datetime.fromtimestamp(time, datetime.UTC):%Y-%m-%d %H:%M} UTC"

@@ -1,0 +1,132 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import rcf_jax as rcf
+from rcf_jax.corruption import threat_of
+from rcf_jax.metrics import detection
+from rcf_jax.studies import audit_files, detecting
+
+
+@pytest.fixture(scope="module")
+def town():
+    return rcf.generate(users=600, items=600, rows=18_000)
+
+
+@pytest.fixture(scope="module")
+def planted(town):
+    return threat_of("average", {"level": 0.04}).apply(town)
+
+
+@pytest.fixture(scope="module")
+def found(planted):
+    return rcf.audit(planted.data)
+
+
+def fakes_of(planted):
+    return planted.data.user_ids[np.flatnonzero(planted.is_fake)].to_pylist()
+
+
+def test_the_queues_lead_with_the_fakes_and_their_target(planted, found):
+    [target] = planted.data.item_ids[planted.targets].to_pylist()
+    assert set(found.users.user[:24]) == set(fakes_of(planted))
+    assert found.users.reason[:24].str.contains(f"on item {target}:").all()
+    assert tuple(found.items.loc[0, ["item", "direction", "flagged"]]) == (target, "push", True)
+    for queue in (found.users, found.items, found.rows):
+        assert queue.suspicion.is_monotonic_decreasing and queue.suspicion.between(0, 1).all()
+
+
+def test_planted_rows_are_evidence_and_never_noise(planted, found):
+    rows = found.rows[found.rows.user.isin(fakes_of(planted))]
+    assert len(rows) == planted.changed.sum() and rows.planted.all() and not rows.suspicion.any()
+    behind = found.evidence(user="fake-1")
+    assert len(behind) == 30 and behind.item[0] == found.items.item[0]
+    assert len(found.evidence()) == found.rows.planted.sum()
+    with pytest.raises(rcf.InputError, match="no item 'nothing'"):
+        found.evidence(item="nothing")
+
+
+def test_the_cleaned_copy_is_the_data_before_the_attack(town, found):
+    np.testing.assert_array_equal(found.cleaned().pair_keys, town.pair_keys)
+    assert len(found.cleaned(drop_noise=True)) == len(town) - found.rows.flagged.sum() < len(town)
+
+
+def test_known_accounts_expose_a_ring_that_looks_ordinary(town):
+    planted = threat_of("sampling", {"level": 0.04, "length": 4}).apply(town)
+    fakes = fakes_of(planted)
+    blind = rcf.audit(planted.data).users
+    told = rcf.audit(planted.data, known_bad=fakes[:8], known_good=[1]).users
+    others = fakes[8:]
+    assert blind.user[:30].isin(others).sum() < told.user[:30].isin(others).sum() == 16
+    assert set(told.user[:8]) == set(fakes[:8])
+    assert tuple(told.set_index("user").loc["1", ["suspicion", "flagged"]]) == (0, False)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"known_good": ["1", "zed"]}, "known_good names .*'zed'"),
+        ({"known_good": 7, "known_bad": "7"}, "both name '7'"),
+        ({"model": 3}, "model is a int"),
+        ({"seed": -1}, "seed=-1"),
+    ],
+)
+def test_bad_options_are_named(data, options, message):
+    with pytest.raises(rcf.InputError, match=message):
+        rcf.audit(data, **options)
+
+
+def test_rows_of_the_standard_noise_rank_high(town):
+    assert (detecting.on_noise(town, seeds=1)["AUC"] > 0.75).all()
+
+
+def test_a_ranking_model_judges_the_choice_of_items_and_finds_the_noisy_users(town):
+    noisy = threat_of("false_positives").apply(town)
+    model = rcf.fit("ease", noisy.data, validation=False, progress=False)
+    levels = rcf.audit(noisy.data, model).users.set_index("user").noise[town.user_ids.tolist()]
+    share = np.bincount(noisy.data.user, noisy.changed) / np.bincount(noisy.data.user)
+    assert detection.auc(share > 0.3, levels) > 0.8
+
+
+@pytest.mark.parametrize("ratings", [[5, 5, 5, 5], [-9.5, 0.25, 10, 3]])
+def test_a_tiny_file_has_too_little_evidence(ratings):
+    frame = pd.DataFrame({"user": list("aabc"), "item": list("xyxz"), "time": [1, 2, 3, 4]})
+    found = rcf.audit(rcf.load(frame.assign(rating=ratings)))
+    assert found.users.reason.str.startswith("Too little evidence").all()
+    assert not found.users.enough_evidence.any() and not found.users.flagged.any()
+    assert found.rows.suspicion.notna().all()
+
+
+@pytest.mark.parametrize(
+    ("dataset", "outputs"),
+    [
+        ("in/a.csv", ["in/../in/a.csv"]),
+        ("link.csv", ["in/a.csv"]),
+        ("in", ["in/new.csv"]),
+        ("in/*.csv", ["in/new.csv"]),
+        ("synthetic", ["titles.csv"]),
+        ("in/a.csv", ["out.csv", "./out.csv"]),
+        ("in/a.csv", ["out.xlsx"]),
+    ],
+)
+def test_outputs_that_would_harm_are_refused(tmp_path, monkeypatch, dataset, outputs):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "in").mkdir()
+    (tmp_path / "in" / "a.csv").touch()
+    (tmp_path / "link.csv").symlink_to("in/a.csv")
+    audit_files.check_outputs(["out.csv"], dataset, {"titles": "titles.csv"})
+    with pytest.raises(rcf.InputError):
+        audit_files.check_outputs(outputs, dataset, {"titles": "titles.csv"})
+
+
+def test_the_binary_writes_safe_files_and_leaves_the_input(planted, town, binary, tmp_path):
+    source = tmp_path / "ratings.csv"
+    planted.data.to_frame().replace({"fake-1": "=SUM(A1)"}).to_csv(source, index=False)
+    before = source.read_bytes()
+    names = "output", "items_output", "rows_output", "evidence_output", "cleaned_output"
+    outputs = (f"--{name}={tmp_path / name}.csv" for name in names)
+    shown = binary("audit", f"--dataset={source}", "--known_bad=fake-2", *outputs).stdout
+    assert "24 of 624 users look planted" in shown and source.read_bytes() == before
+    users = pd.read_csv(tmp_path / "output.csv")
+    assert users.user[0] == "fake-2" and "'=SUM(A1)" in set(users.user[:24])
+    assert rcf.load(tmp_path / "cleaned_output.csv").fingerprint() == town.fingerprint()
