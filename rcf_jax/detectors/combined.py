@@ -13,15 +13,16 @@ from rcf_jax.detectors.campaigns import Campaign
 from rcf_jax.detectors.detector import Detector, register
 from rcf_jax.detectors.propagation import propagated
 
-Sign = Literal["template", "copy", "chorus", "burst", "one_off", "known"]
+Sign = Literal["template", "copy", "contrary", "chorus", "burst", "one_off", "known"]
 
 CUT = 0.5
 _ALONE = 0.25  # the most suspicion that an odd profile earns outside any campaign
 _MAX_PRIOR = 0.9
 _COPY_SIMILARITY, _COPY_SLOPE = 0.75, 30
+_CONTRARY_DISTANCE, _CONTRARY_SLOPE = 0.5, 30  # half of the scale
 _CHORUS_CUT, _CHORUS_STRICTNESS = 0.12, 4
 _RARE_DISSENT, _MAX_USUAL_DISSENT = 0.1, 0.25
-_KINSHIP_ROUNDS = 3
+_KINSHIP_ROUNDS, _MAX_KINSHIP = 3, 3
 
 
 class Plot(NamedTuple):
@@ -63,6 +64,7 @@ class Combined(Detector):
 
     - template: the profile looks like a simulated attack, and meets others like it at an item.
     - copy: it nearly repeats another profile, and meets other such copies at an item.
+    - contrary: its ratings are far from everyone else's, and it meets others like it at an item.
     - chorus: it only praises items that everyone else praises, along with the same accounts.
     - burst: it is part of a sudden rush of extreme ratings.
     - one_off: it is one of too many one-row accounts on an item.
@@ -92,6 +94,8 @@ class Combined(Detector):
         odds: dict[Sign, np.ndarray] = {
             "copy": _COPY_SLOPE * (nearest.similarity[:, 0] - _COPY_SIMILARITY)
         }
+        if averages.has_opinions(data):
+            odds["contrary"] = _contrariness(profiles)
         if data.shape[0] >= supervised.MIN_USERS:
             classifier = supervised.Supervised(attacks=self.attacks)
             odds["template"] = classifier.log_odds(data, profiles, seed)
@@ -145,6 +149,12 @@ def _excess(data: Interactions, found: list[Campaign], *, of_all: bool) -> np.nd
     return suspicion
 
 
+def _contrariness(profiles: pd.DataFrame) -> np.ndarray:
+    """Log-odds that rise with the root mean square distance from the other raters."""
+    distance = np.hypot(profiles["generosity"], profiles["disagreement"]).to_numpy()
+    return _CONTRARY_SLOPE * (distance - _CONTRARY_DISTANCE)
+
+
 def _chorus(data: Interactions, profiles: pd.DataFrame) -> np.ndarray:
     """Hired reviewers never dissent, and nor does anyone else on the items that hire them.
 
@@ -159,8 +169,8 @@ def _chorus(data: Interactions, profiles: pd.DataFrame) -> np.ndarray:
 
 
 def _kinship(data: Interactions, known: np.ndarray) -> np.ndarray:
-    """How many times nearer than the average each user is to the `known` ones, and at least 1."""
+    """How many times nearer than the average each user is to the `known` ones, within limits."""
     if known.all() or not known.any():
         return np.ones(data.shape[0])
     nearness = propagated(data, known, _KINSHIP_ROUNDS)
-    return np.maximum(nearness / (nearness[~known].mean() or 1), 1)
+    return np.clip(nearness / (nearness[~known].mean() or 1), 1, _MAX_KINSHIP)

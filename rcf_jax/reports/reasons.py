@@ -21,6 +21,7 @@ _SECONDS = (1e8, 1e10)  # times outside this range only order the rows
 _CROWDS = {
     "template": "accounts that look machine-made",
     "copy": "accounts that nearly repeat another",
+    "contrary": "accounts that rate against everyone else",
     "one_off": "accounts that have no other row",
     "known": "accounts known to be bad",
 }
@@ -111,6 +112,8 @@ def _trait(data: Interactions, sign: str, facts: Any, nearest: str) -> str:
         return (
             f"Its items nearly repeat those of account {nearest} (similarity {facts.nearest:.2f})."
         )
+    if sign == "contrary":
+        return f"Its {_counted(data, facts.length)} lie far from what other raters gave."
     if sign == "chorus":
         return (
             f"{facts.praise * 100:.0f} % of its {_counted(data, facts.length)} are high, on items "

@@ -33,7 +33,10 @@ _KNOWN, _QUEUE = 10, 100
 
 
 def on_attacks(data: Interactions, seeds: int) -> pd.DataFrame:
-    """Each detector's mean AUC under 3 % attacks, having learnt from none of the hard ones."""
+    """Each detector's mean AUC under 3 % attacks, having learnt from none of the hard ones.
+
+    The last three columns are those of the default detector as shipped, which learns from one.
+    """
     easy = {"attacks": [name for name in Combined.attacks if name not in _HARD]}
     detectors = {
         name: detector_of(name, easy if "attacks" in kind().settings else {})
@@ -43,11 +46,13 @@ def on_attacks(data: Interactions, seeds: int) -> pd.DataFrame:
     for title, threat in _ATTACKS.items():
         for seed in _seeds(seeds):
             planted = threat_of(*threat).apply(data, seed)
-            is_flagged = Combined().flagged(planted.data, seed)
+            scores = Combined().scores(planted.data, seed)
+            is_flagged = Combined().past_cut(planted.data, scores)
             record = {
                 name: detection.auc(planted.is_fake, detector.scores(planted.data, seed))
                 for name, detector in detectors.items()
             }
+            record["as shipped"] = detection.auc(planted.is_fake, scores)
             record["fakes flagged"] = is_flagged[planted.is_fake].mean()
             record["real flagged"] = is_flagged[~planted.is_fake].mean()
             records.append({"attack": title} | record)

@@ -78,6 +78,13 @@ def test_the_default_spares_clean_data_and_a_site_of_only_kind_ratings(town):
     assert detector_of("default").flagged(town.replace(rating=kind)).mean() <= 0.02
 
 
+def test_ratings_against_the_consensus_are_a_sign_by_themselves(town):
+    kind = town.replace(rating=np.minimum(town.rating + 1, 5))
+    planted, nobody = threat_of("love_hate", {"intent": "push"}).apply(kind), np.zeros(618, bool)
+    signs = detector_of("default").examine(planted.data, 0, nobody, nobody).signs
+    np.testing.assert_array_equal(signs["contrary"] > 0.5, planted.is_fake)
+
+
 def test_the_classifier_finds_the_attack_that_it_learnt_from(town):
     planted = threat_of("average_over_popular").apply(town)
 

@@ -57,7 +57,7 @@ def test_known_accounts_expose_a_ring_that_looks_ordinary(town):
     blind = rcf.audit(planted.data).users
     told = rcf.audit(planted.data, known_bad=fakes[:8], known_good=[1]).users
     others = fakes[8:]
-    assert blind.user[:30].isin(others).sum() < told.user[:30].isin(others).sum() == 16
+    assert told.user[:30].isin(others).sum() >= blind.user[:30].isin(others).sum() + 3
     assert set(told.user[:8]) == set(fakes[:8])
     assert tuple(told.set_index("user").loc["1", ["suspicion", "flagged"]]) == (0, False)
 
