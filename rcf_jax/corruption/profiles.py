@@ -204,7 +204,7 @@ def choose_targets(
 
 
 def distinct_ids(ids: tuple[object, ...]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(each.strip() for each in as_text(ids)))
+    return tuple(dict.fromkeys(as_text(ids)))
 
 
 def item_numbers(data: Interactions, ids: tuple[str, ...], role: str) -> np.ndarray:

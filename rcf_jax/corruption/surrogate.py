@@ -49,7 +49,8 @@ class Surrogate(NamedTuple):
     @classmethod
     def of(cls, positives: sparse.csr_array) -> "Surrogate":
         ridge = _RIDGE_SHARE * sum((positives.nnz / size) ** 0.5 for size in positives.shape)
-        return cls(*jax.device_put((whole(positives), whole(positives.T.tocsr()))), ridge)
+        by_user, by_item = jax.device_put((whole(positives), whole(positives.T.tocsr())))
+        return cls(by_user, by_item, ridge)
 
     def projection(self, table: jax.Array) -> jax.Array:
         """The matrix that takes any row of clicks to its ridge solution against `table`."""
