@@ -6,6 +6,7 @@ from rcf_jax.data.loading import load
 from rcf_jax.data.splits import Split, split
 from rcf_jax.data.synthetic import generate
 from rcf_jax.errors import DivergenceError, InputError
+from rcf_jax.evaluation.perturbation import perturb
 from rcf_jax.evaluation.results import Result, evaluate
 from rcf_jax.fitting import fit
 from rcf_jax.methods.method import METHODS, Method, register
@@ -14,6 +15,7 @@ from rcf_jax.settings import setting
 from rcf_jax.studies.auditing import Audit, audit
 from rcf_jax.studies.cleaning import Cleaned, clean
 from rcf_jax.studies.comparing import Comparison, compare
+from rcf_jax.studies.lab.grid import Stress, stress
 from rcf_jax.studies.running import Run, run
 from rcf_jax.studies.tuning import Tuning, tune
 from rcf_jax.training.devices import cache_compilations, use_accelerator
@@ -31,6 +33,7 @@ __all__ = [
     "Result",
     "Run",
     "Split",
+    "Stress",
     "Tuning",
     "__version__",
     "audit",
@@ -41,11 +44,13 @@ __all__ = [
     "fit",
     "generate",
     "load",
+    "perturb",
     "register",
     "restore",
     "run",
     "setting",
     "split",
+    "stress",
     "tune",
     "use_accelerator",
 ]

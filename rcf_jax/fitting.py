@@ -100,6 +100,11 @@ class Trainer(Settings):
             trained = self._train("refit", suited, final, stops=stops)
         return Model(suited, trained.params, final or train, record)
 
+    def replay(self, method: Method, stops: Sequence[int], data: Interactions) -> Model:
+        """Trains on `data` with the settings and the `stops` of an earlier model."""
+        trained = self._train("refit", method, data, stops=stops)
+        return Model(method, trained.params, data, self._record(method, trained, [], True))
+
     def validate(
         self, method: Method, data: Interactions, validation: splits.HeldOut
     ) -> tuple[Method, loop.Trained]:

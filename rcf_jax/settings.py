@@ -4,6 +4,7 @@ import dataclasses
 import math
 import numbers
 import operator
+import re
 import types
 import typing
 from typing import Any, Literal, Self
@@ -147,9 +148,9 @@ def _described(hint: Any) -> str:
 
 
 def name_and_settings(text: str) -> tuple[str, dict[str, str]]:
-    """Reads "name" or "name:key=value,key=value"."""
+    """Reads "name" or "name:key=value,key=value". A colon may stand for the comma."""
     name, _, rest = text.partition(":")
-    parts = [part.partition("=") for part in rest.split(",") if part.strip()]
+    parts = [part.partition("=") for part in re.split("[,:]", rest) if part.strip()]
     return name.strip(), {key.strip(): value.strip() for key, _, value in parts}
 
 

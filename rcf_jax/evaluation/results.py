@@ -74,7 +74,7 @@ def evaluate(
     if on not in ("test", "validation"):
         raise InputError(f"on={on!r} is not valid: it must be test or validation.")
     held = getattr(split, on)
-    _refuse_mismatch(model, held, on)
+    refuse_mismatch(model, held, on)
     targets = true_targets(held) if on == "test" else held
     block_size = checked("block_size", block_size, int | None, at_least=1)
     if not model.method.predicts_ratings:
@@ -183,7 +183,7 @@ def ranking_task(targets: HeldOut, protocol: str, rated: bool = False) -> Rankin
     return task
 
 
-def _refuse_mismatch(model: Model, held: HeldOut, part: str) -> None:
+def refuse_mismatch(model: Model, held: HeldOut, part: str) -> None:
     known, history = model.history, held.history
     same_users = known.user_ids.including(history.user_ids) == history.user_ids.including(
         known.user_ids

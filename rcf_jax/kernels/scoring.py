@@ -153,6 +153,10 @@ class FactorScorer:
             _run_all(task, range(0, len(active), height))
         return Lists(lists.scores, order[lists.items])
 
+    def scores(self, rows: Rows) -> jax.Array:
+        """Whole rows, as a `BlockScorer` gives them."""
+        return self.queries(rows) @ self.items.T + (0 if self.bias is None else self.bias)
+
     def score_pairs(self, request: Request, pairs: sparse.csr_array) -> np.ndarray:
         """The score at each stored entry of `pairs`, which has a row for each user."""
         queries, found = self._all_queries(request), np.empty(pairs.nnz, np.float32)

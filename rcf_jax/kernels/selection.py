@@ -37,9 +37,13 @@ def mark(scores: jax.Array, cells: jax.Array, excluded: jax.Array) -> jax.Array:
         cells: [2, n] Rows and columns. One that is out of range is padding.
         excluded: [n] bool.
     """
-    old, precision = scores[cells[0], cells[1]], jnp.finfo(scores.dtype)
-    just_below = old - jnp.maximum(jnp.abs(old) * precision.eps, precision.tiny)
-    return scores.at[cells[0], cells[1]].min(jnp.where(excluded, -jnp.inf, just_below), mode="drop")
+    lowered = jnp.where(excluded, -jnp.inf, just_below(scores[cells[0], cells[1]]))
+    return scores.at[cells[0], cells[1]].min(lowered, mode="drop")
+
+
+def just_below(scores: jax.Array) -> jax.Array:
+    precision = jnp.finfo(scores.dtype)
+    return scores - jnp.maximum(jnp.abs(scores) * precision.eps, precision.tiny)
 
 
 @jax.jit

@@ -19,5 +19,6 @@ from rcf_jax.methods import (  # noqa: F401
     recvae,
     vaegan,
     vampvae,
+    varselect,
     wae,
 )

@@ -12,7 +12,6 @@ from rcf_jax.data.interactions import Interactions
 from rcf_jax.errors import InputError
 from rcf_jax.kernels import gibbs
 from rcf_jax.kernels.rows import own, with_values
-from rcf_jax.kernels.scoring import FactorScorer
 from rcf_jax.methods import factors
 from rcf_jax.methods.method import register
 from rcf_jax.methods.rating import Baseline, RatingMethod, RatingScorer, moments, weights_of
@@ -35,7 +34,7 @@ def _deviation(_: RatingMethod, data: Interactions) -> float:
 
 
 @register("bayesian_mf")
-class BayesianMF(RatingMethod):
+class BayesianMF(factors.FactorMethod):
     """r ~ N(μ + b_u + b_i + p·q, noise / weight), where the noise and the priors are sampled too.
 
     It keeps each row's posterior mean and one number for the doubt about it, not the samples. So
@@ -93,9 +92,6 @@ class BayesianMF(RatingMethod):
             run_epoch=run_epoch,
             validate_every=max(self.epochs // 8, 1),
         )
-
-    def unclipped(self, params: Params, baseline: Baseline) -> FactorScorer:
-        return factors.scorer(params, baseline, baseline.mean)
 
     def scorer(self, params: Params) -> RatingScorer:
         scorer = super().scorer(params)

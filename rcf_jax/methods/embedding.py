@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Literal
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from rcf_jax.data.interactions import Interactions
@@ -116,10 +117,13 @@ class EmbeddingMethod(GradientMethod):
     def present(self, params: Params, data: Interactions) -> Params:
         return params | {"fold_in": fold_in.fit(data.positives, params["users"], params["items"])}
 
+    def trained_part(self, params: Params) -> Params:
+        return {name: part for name, part in params.items() if name != "fold_in"}
+
     def scorer(self, params: Params) -> Scorer:
         network, items = self.network(), params["items"]
         if hasattr(network, "query"):
-            bias = np.full(len(items), params.get("network", {}).get("bias", 0), np.float32)
+            bias = jnp.full(len(items), params.get("network", {}).get("bias", 0), jnp.float32)
             return FactorScorer(functools.partial(_queries, network, params), items, bias)
         scores, scores_at = (functools.partial(f, network, params) for f in (_scores, _scores_at))
         return BlockScorer(scores, len(items), scores_at=scores_at)
@@ -136,6 +140,8 @@ def _init(network: nn.Module, shape: tuple[int, int], width: int, key: jax.Array
 
 
 def _users(params: Params, rows: Rows) -> jax.Array:
+    if "fold_in" not in params:
+        return fold_in.own_rows(params["users"], rows.user)
     return fold_in.vectors(rows, params["users"], params["items"], params["fold_in"])
 
 

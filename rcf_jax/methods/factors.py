@@ -8,9 +8,10 @@ import numpy as np
 
 from rcf_jax.kernels import products, solvers
 from rcf_jax.kernels.compiling import outer_jit
+from rcf_jax.kernels.fold_in import own_rows
 from rcf_jax.kernels.rows import Rows, own
 from rcf_jax.kernels.scoring import FactorScorer
-from rcf_jax.methods.rating import Baseline
+from rcf_jax.methods.rating import Baseline, RatingMethod
 from rcf_jax.objectives.losses import Params
 
 _NOISE = 0.6  # a rating's variance given its user and item, as a share of all ratings'
@@ -36,7 +37,25 @@ def random_tables(
     return tables
 
 
-def scorer(params: Params, baseline: Baseline, centre: float) -> FactorScorer:
+class FactorMethod(RatingMethod):
+    """Learns the tables `users` and `items`, in standard deviations of the ratings."""
+
+    @property
+    def has_biases(self) -> bool:
+        return True
+
+    def unclipped(self, params: Params, baseline: Baseline) -> FactorScorer:
+        return _scorer(params, baseline, self.has_biases * baseline.mean)
+
+    def differentiable_scores(self, params: Params, rows: Rows) -> jax.Array:
+        users, items = own_rows(params["users"], rows.user), params["items"]
+        if self.has_biases:
+            users, items = users.at[:, -1].set(1), items.at[:, 0].set(1)
+        baseline = Baseline(**params["baseline"])
+        return self.has_biases * baseline.mean + baseline.unit * users @ items.T
+
+
+def _scorer(params: Params, baseline: Baseline, centre: float) -> FactorScorer:
     """centre + unit × (user's row · item's row), and the bias estimate where either has no rating.
 
     Two further columns carry the bias estimate, so that one product covers all cases.

@@ -10,6 +10,7 @@ from scipy import sparse
 
 from rcf_jax.data.interactions import Interactions
 from rcf_jax.errors import InputError, unknown_name
+from rcf_jax.kernels.rows import Rows
 from rcf_jax.kernels.scoring import Scorer
 from rcf_jax.objectives.losses import Params
 from rcf_jax.settings import Settings
@@ -38,6 +39,15 @@ class Method(Settings, abc.ABC):
     def init(self, data: Interactions, key: jax.Array) -> Params:
         """The parameters before the first phase."""
         return {}
+
+    def trained_part(self, params: Params) -> Params:
+        """The parameters without those that serve only histories that it was not trained on."""
+        return params
+
+    def differentiable_scores(self, params: Params, rows: Rows) -> jax.Array:
+        """[rows, items] from the `trained_part`, in JAX alone. `perturb` differentiates them."""
+        scorer: Any = self.scorer(params)
+        return scorer.scores(rows)
 
     def inputs(self, history: Interactions) -> sparse.csr_array:
         """What its scorer is told of each user."""

@@ -6,10 +6,9 @@ import numpy as np
 from rcf_jax.data.interactions import Interactions
 from rcf_jax.kernels.chunks import ChunkBatches
 from rcf_jax.kernels.rows import CHUNK, power_of_two
-from rcf_jax.kernels.scoring import FactorScorer
 from rcf_jax.methods import factors
 from rcf_jax.methods.method import register
-from rcf_jax.methods.rating import Baseline, RatingMethod, moments, weights_of
+from rcf_jax.methods.rating import moments, weights_of
 from rcf_jax.objectives import residuals
 from rcf_jax.objectives.losses import Params
 from rcf_jax.settings import rounded, setting
@@ -39,7 +38,7 @@ def _batch_size(mf: "MF", data: Interactions) -> int:
 
 
 @register("mf")
-class MF(RatingMethod):
+class MF(factors.FactorMethod):
     """Minimises Σ (r − μ − b_u − b_i − p·q)² + λ(‖p‖² + ‖q‖² + b_u² + b_i²) over the ratings.
 
     Ratings count in their standard deviations, so the settings suit any scale.
@@ -99,8 +98,9 @@ class MF(RatingMethod):
             validate_every=every,
         )
 
-    def unclipped(self, params: Params, baseline: Baseline) -> FactorScorer:
-        return factors.scorer(params, baseline, self.biased * baseline.mean)
+    @property
+    def has_biases(self) -> bool:
+        return self.biased
 
 
 @register("rsvd")

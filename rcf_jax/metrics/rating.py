@@ -1,5 +1,7 @@
 """Errors of predicted ratings. A figure is over all rows, so a user counts by their rows."""
 
+from typing import Any
+
 import numpy as np
 
 # Each is the power mean of the absolute errors, of this order.
@@ -9,6 +11,11 @@ ORDERS = {"rmse": 2, "mae": 1}
 def sign_of(metric: str) -> int:
     """1 if more of any metric is better, and −1 if less is."""
     return -1 if metric in ORDERS else 1
+
+
+def share_lost(metric: str, before: float, after: Any) -> Any:
+    """How much worse any metric has become, as a share of what it was."""
+    return sign_of(metric) * (before - after) / (before or 1)
 
 
 def overall(name: str, errors: np.ndarray) -> float:

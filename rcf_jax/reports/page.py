@@ -1,6 +1,7 @@
 """Self-contained HTML pages, and a run's report."""
 
 import io
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -9,6 +10,7 @@ from rcf_jax.reports import summary
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 
 def render(record: dict[str, Any], curve: list[dict[str, Any]], examples: pd.DataFrame) -> str:
@@ -27,6 +29,26 @@ def fill(template: str, **values: Any) -> str:
     return templates.get_template(template).render(values)
 
 
+def svg(draw: Callable[["Figure"], None], width: float = 9, height: float = 3) -> str:
+    """A figure as an element of a page. Its text stays text, whatever it holds."""
+    from matplotlib import figure, rc_context
+
+    style: Any = {
+        "axes.spines.top": False,
+        "axes.spines.right": False,
+        "svg.fonttype": "none",
+        "svg.hashsalt": "0",
+        "text.parse_math": False,
+    }
+    with rc_context(style):
+        canvas, text = figure.Figure(figsize=(width, height), layout="constrained"), io.StringIO()
+        draw(canvas)
+        canvas.savefig(
+            text, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type"))
+        )
+    return text.getvalue()[text.getvalue().index("<svg") :]
+
+
 def _plot(training: dict[str, Any], curve: list[dict[str, Any]]) -> str | None:
     """The learning curve and the settings that were tried, as SVG, if there is either."""
     metric = f"validation {training['validation_metric'].upper()}"
@@ -40,16 +62,8 @@ def _plot(training: dict[str, Any], curve: list[dict[str, Any]]) -> str | None:
     panels = len(series) + bool(training["trials"])
     if not panels:
         return None
-    from matplotlib import figure, rc_context
 
-    style: Any = {
-        "axes.spines.top": False,
-        "axes.spines.right": False,
-        "svg.fonttype": "none",
-        "svg.hashsalt": "0",
-    }
-    with rc_context(style):
-        canvas = figure.Figure(figsize=(9, 3), layout="constrained")
+    def draw(canvas: "Figure") -> None:
         axes = canvas.subplots(1, panels, squeeze=False)[0]
         for panel, (title, points) in zip(axes, series.items(), strict=False):
             panel.plot(*zip(*points, strict=True), marker="." if len(points) < 40 else "")
@@ -60,11 +74,8 @@ def _plot(training: dict[str, Any], curve: list[dict[str, Any]]) -> str | None:
                 panel.legend(frameon=False)
         if training["trials"]:
             _plot_trials(axes[-1], training, metric)
-        svg = io.StringIO()
-        canvas.savefig(
-            svg, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type"))
-        )
-    return svg.getvalue()[svg.getvalue().index("<svg") :]
+
+    return svg(draw)
 
 
 def _plot_trials(panel: "Axes", training: dict[str, Any], metric: str) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 from rich import box, console, table
 
-from rcf_jax.reports import comparison, summary
+from rcf_jax.reports import comparison, stress, summary
 
 
 def print_run(record: dict[str, Any], examples: pd.DataFrame) -> None:
@@ -22,6 +22,13 @@ def print_comparison(report: comparison.Report) -> None:
         print(f"\n{summary.printable(dataset)}\n{caption}")
         print_grid(grid)
     print(comparison.LEGEND)
+
+
+def print_stress(report: stress.Report) -> None:
+    for dataset, protocol in report.protocols.items():
+        print(f"\n{summary.printable(dataset)}\nTest: {protocol}. Lists of {report.k}.")
+        print_grid([list(row) for row in zip(*report.scorecard(dataset).grid, strict=True)])
+    print("Mean ± half the 95 % interval over seeds.")
 
 
 def print_grid(grid: summary.Grid) -> None:

@@ -1,16 +1,18 @@
-"""Cleaners: from ratings to ratings with less noise, and a list of what changed."""
+"""Cleaners and defences: from rows to rows that deserve more trust, and a list of what changed."""
 
 import abc
 import dataclasses
 import logging
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import pandas as pd
 
+from rcf_jax.corruption.threat import random_stream
 from rcf_jax.data import sampling
 from rcf_jax.data.interactions import Interactions
 from rcf_jax.data.splits import HeldOut, Split
+from rcf_jax.detectors import detector_of
 from rcf_jax.errors import InputError, unknown_name
 from rcf_jax.methods.method import method_of
 from rcf_jax.settings import Settings, checked, name_and_settings, setting
@@ -20,7 +22,14 @@ _NO_CLASS = -1
 
 
 class Cleaner(Settings, abc.ABC):
-    """Changes the ratings or the weights of some rows. A row of weight 0 is then removed."""
+    """Changes the ratings or the weights of some rows. A row of weight 0 is then removed.
+
+    Attributes:
+        by_account: Whether it judges whole accounts. They are kept out of training, but still
+            served from their histories.
+    """
+
+    by_account: ClassVar[bool] = False
 
     @abc.abstractmethod
     def revised(self, data: Interactions, seed: int) -> Interactions:
@@ -116,7 +125,40 @@ class OMahony(_ByPrediction):
         return with_weights(data, kept)
 
 
-CLEANERS: dict[str, type[Cleaner]] = {"toledo": Toledo, "omahony": OMahony}
+class RemoveFlagged(Cleaner):
+    """Leaves out the accounts that a detector flags."""
+
+    by_account = True
+
+    detector: str = "default"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        detector_of(self.detector)
+
+    def revised(self, data: Interactions, seed: int) -> Interactions:
+        flagged = detector_of(self.detector).flagged(data, seed)[data.user]
+        return with_weights(data, ~flagged | self.spared(len(data), seed))
+
+    def spared(self, rows: int, seed: int) -> np.ndarray:
+        return np.zeros(rows, bool)
+
+
+class DownweightFlagged(RemoveFlagged):
+    """Keeps a random share `weight` of the flagged accounts' rows, which any method can take."""
+
+    weight: float = setting(0.1, at_least=0, below=1)
+
+    def spared(self, rows: int, seed: int) -> np.ndarray:
+        return random_stream(seed, "thinning").random(rows) < self.weight
+
+
+CLEANERS: dict[str, type[Cleaner]] = {
+    "toledo": Toledo,
+    "omahony": OMahony,
+    "remove_flagged": RemoveFlagged,
+    "downweight_flagged": DownweightFlagged,
+}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -152,7 +194,7 @@ def clean(
     note = f"Cleaned {len(rows):,} training rows by {cleaner}: {counts or 'none changed'}."
     logging.getLogger("rcf_jax").info("%s", note)
     if isinstance(data, Split):
-        return Cleaned(_within(data, revised, f"cleaned by {cleaner}", note), changes)
+        return Cleaned(_within(data, revised, cleaner, note), changes)
     return Cleaned(
         _remaining(revised).replace(given=rows.given, notes=(*rows.notes, note)), changes
     )
@@ -190,7 +232,7 @@ def _changes(before: Interactions, after: Interactions) -> pd.DataFrame:
     return frame.assign(change=change[changed])
 
 
-def _within(split: Split, revised: Interactions, words: str, note: str) -> Split:
+def _within(split: Split, revised: Interactions, cleaner: Cleaner, note: str) -> Split:
     """The split with its training rows revised, wherever they occur in it."""
 
     def updated(rows: Interactions) -> Interactions:
@@ -205,11 +247,18 @@ def _within(split: Split, revised: Interactions, words: str, note: str) -> Split
     def with_updated_history(held: HeldOut) -> HeldOut:
         return held.replace(history=updated(held.history))
 
+    protocol, known = f"cleaned by {cleaner}; {split.protocol}", updated(split.train_and_validation)
+    if cleaner.by_account:
+        # A refit learns from an account's validation rows only if the account was let alone.
+        hit = np.isin(known.user, revised.user[revised.is_positive < split.train.is_positive])
+        known = with_weights(known, ~hit | revised.has_pairs(known))
+        data = split.data.replace(notes=(*split.data.notes, note))
+        return Split(protocol, revised, split.validation, split.test, known, data)
     return Split(
-        f"{words}; {split.protocol}",
+        protocol,
         revised,
         with_updated_history(split.validation),
         with_updated_history(split.test),
-        updated(split.train_and_validation),
+        known,
         updated(split.data).replace(notes=(*split.data.notes, note)),
     )

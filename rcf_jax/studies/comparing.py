@@ -5,7 +5,6 @@ import contextlib
 import dataclasses
 import functools
 import logging
-import os
 import pathlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -16,7 +15,7 @@ from rcf_jax import files
 from rcf_jax.data.interactions import Interactions
 from rcf_jax.data.splits import Split
 from rcf_jax.errors import InputError, unknown_name
-from rcf_jax.methods.method import Method, method_of
+from rcf_jax.methods.method import Method
 from rcf_jax.reports import comparison, summary
 from rcf_jax.reports.comparison import Report
 from rcf_jax.studies import cells, cleaning, jobs, plan, tabulating, workfolder
@@ -25,8 +24,6 @@ from rcf_jax.studies.plan import Study, Variant
 from rcf_jax.studies.presets import MethodLike
 
 _log = logging.getLogger("rcf_jax")
-
-_STUDY_OPTIONS = ("title", "notes", "seeds", "cutoffs", "metrics", "refit", "baseline")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -64,15 +61,7 @@ def compare(
         **options: Keys of a study file, such as `seeds`, or of its data sets, such as `protocol`
             and `data_dir`. They override the file's.
     """
-    design, name = _design(study, data, options)
-    if clean:
-        cleaned = [
-            dataclasses.replace(v, label=f"{v.label} + {clean}", clean=clean)
-            for v in design.variants
-        ]
-        design = dataclasses.replace(design, variants=[*design.variants, *cleaned])
-    for plugin in design.plugins:
-        jobs.import_plugin(plugin)
+    design, name = plan.design(Study, "compare", study, data, clean, options)
     running = _chosen("variant", design.variants, variants)
     used = [
         dataset
@@ -100,7 +89,7 @@ def compare(
     with workfolder.claim(folder, {"command": "compare"}, comparison.FILES):
         results = [row for dataset in used for row in runner.rows(dataset, loaded.pop(dataset))]
         frame = pd.DataFrame(results, columns=comparison.COLUMNS)
-        done = Comparison(design.title, design.notes, frame, runner.failures, folder)
+        done = Comparison(design.title, design.notes, frame, runner.failures.lines, folder)
         comparison.write(done, folder)
     return done
 
@@ -112,7 +101,7 @@ class _Runner:
     study: Study
     store: cells.Store
     running: set[str]
-    failures: list[str] = dataclasses.field(default_factory=list)
+    failures: jobs.Failures = dataclasses.field(default_factory=jobs.Failures)
 
     def rows(self, dataset: Dataset, data: Interactions) -> Iterator[dict[str, Any]]:
         variants = {each.label: each for each in self.study.variants if each.runs_on(dataset)}
@@ -168,17 +157,8 @@ class _Runner:
                 ):
                     yield variant.label, tuned
 
-    @contextlib.contextmanager
-    def _surviving(self, label: str, where: str) -> Iterator[None]:
-        try:
-            yield
-        except OSError:  # a full disk would fail every cell
-            raise
-        except Exception as error:
-            if label in self.running:
-                kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
-                self.failures.append(f"{label} on {where}: {kind}{' '.join(str(error).split())}")
-                _log.warning("Failed: %s", self.failures[-1])
+    def _surviving(self, label: str, where: str) -> contextlib.AbstractContextManager[None]:
+        return self.failures.surviving(f"{label} on {where}", listed=label in self.running)
 
 
 def _refuse_mistakes(variant: Variant, dataset: Dataset, figures: Sequence[str]) -> None:
@@ -195,32 +175,6 @@ def _seen_by(treatment: tuple[bool, str | None], split: Split, seed: int) -> Spl
     clean_rows, cleaner = treatment
     split = with_clean_rows(split) if clean_rows else split
     return cleaning.clean(split, cleaner, seed).data if cleaner else split
-
-
-def _design(study: Any, data: Any, options: dict[str, Any]) -> tuple[Study, str]:
-    """The study that the arguments of `compare` describe, and a name for its folder."""
-    general = {key: value for key, value in options.items() if key in _STUDY_OPTIONS}
-    of_data = {key: value for key, value in options.items() if key not in general}
-    if isinstance(study, str | os.PathLike) != (data is None):
-        raise InputError("Give either a study file, or a list of methods and the data.")
-    if data is None:
-        design = plan.read(study)
-        sets = [dataclasses.replace(s, options=s.options | of_data) for s in design.datasets]
-        return dataclasses.replace(design, datasets=sets, **general), pathlib.Path(study).stem
-    labelled = study.items() if isinstance(study, Mapping) else [(None, each) for each in study]
-    name = data.name if isinstance(data, Interactions) else "data"
-    name = pathlib.Path(data).name if isinstance(data, str | os.PathLike) else name
-    variants = [_variant(label, model) for label, model in labelled]
-    if of_data.get("protocol") == "k_fold" and of_data.get("fold") is None:
-        general.setdefault("seeds", of_data.get("folds") or 5)
-    design = Study(datasets=[Dataset(name, data, of_data)], variants=variants, **general)
-    return design, f"compare-{name}"
-
-
-def _variant(label: str | None, model: Any) -> Variant:
-    if isinstance(model, str | os.PathLike) and pathlib.Path(model).suffix == ".toml":
-        return Variant(label=label or str(model).removesuffix(".toml"), preset=str(model))
-    return Variant(label=label or method_of(model, {}).name.rpartition(".")[2], model=model)
 
 
 def _chosen(kind: str, entries: Sequence[Any], labels: Sequence[str] | None) -> list[Any]:

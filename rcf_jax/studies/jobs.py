@@ -1,9 +1,11 @@
 """What the jobs share: plug-in code, what decides a training's result, and its timing."""
 
+import contextlib
 import dataclasses
 import importlib.metadata
 import importlib.util
 import inspect
+import logging
 import marshal
 import pathlib
 import platform
@@ -11,7 +13,7 @@ import re
 import sys
 import time
 import typing
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from rcf_jax import files
@@ -22,12 +24,32 @@ from rcf_jax.errors import InputError
 from rcf_jax.fitting import Trainer
 from rcf_jax.methods.method import Method
 from rcf_jax.serving.model import Model
+from rcf_jax.settings import Settings
 from rcf_jax.studies import workfolder
 from rcf_jax.training import devices
 
 Code = Sequence[files.PathLike]
 
 _GENERATED = ("__init__", "__repr__", "__eq__", "__hash__", "__setattr__", "__delattr__")
+
+
+class Failures:
+    """A line for each part of a study that failed while the others went on."""
+
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+
+    @contextlib.contextmanager
+    def surviving(self, what: str, listed: bool = True) -> Iterator[None]:
+        try:
+            yield
+        except OSError:  # a full disk would fail every part
+            raise
+        except Exception as error:
+            if listed:
+                kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
+                self.lines.append(f"{what}: {kind}{' '.join(str(error).split())}")
+                logging.getLogger("rcf_jax").warning("Failed: %s", self.lines[-1])
 
 
 def import_plugin(path: files.PathLike) -> None:
@@ -41,8 +63,6 @@ def import_plugin(path: files.PathLike) -> None:
 
 def identity(method: Method, split: Split, seed: int, refit: bool, code: Code) -> dict[str, Any]:
     """All that decides the trained model, as JSON values that are the same on any machine."""
-    sources = [pathlib.Path(path).read_bytes() for path in code]
-    texts = sorted({text.hex() for text in (*sources, *map(_source, _own_classes(method)))})
     return {
         "method": method.name,
         "settings": method.settings,
@@ -53,8 +73,15 @@ def identity(method: Method, split: Split, seed: int, refit: bool, code: Code) -
         "split": workfolder.digest(
             fingerprints(split.train, split.validation, split.validation.negatives)
         ),
-        "version of the plug-in code": workfolder.digest(texts) if texts else None,
+        "version of the plug-in code": code_digest(method, code),
     }
+
+
+def code_digest(thing: Settings, code: Code) -> str | None:
+    """A digest of `code` and of the classes of `thing` that are not built in, if there are any."""
+    sources = [pathlib.Path(path).read_bytes() for path in code]
+    texts = sorted({text.hex() for text in (*sources, *map(_source, _own_classes(thing)))})
+    return workfolder.digest(texts) if texts else None
 
 
 def fingerprints(*parts: Interactions | None) -> list[str]:
@@ -107,6 +134,6 @@ def _source(kind: type) -> bytes:
     return marshal.dumps([each.__code__ for each in found if inspect.isfunction(each)], 2)
 
 
-def _own_classes(method: Method) -> list[type]:
-    kinds = type(method).__mro__
+def _own_classes(thing: Settings) -> list[type]:
+    kinds = type(thing).__mro__
     return [kind for kind in kinds if not re.match(r"(rcf_jax\.|abc$|builtins$)", kind.__module__)]

@@ -1,25 +1,29 @@
 """What a study compares, and reading that from a TOML file."""
 
 import dataclasses
+import os
 import pathlib
+import types
 import typing
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
 from rcf_jax import files
+from rcf_jax.data.interactions import Interactions
 from rcf_jax.errors import InputError, unknown_name
 from rcf_jax.evaluation.results import checked_cutoffs
-from rcf_jax.methods.method import Method
+from rcf_jax.methods.method import Method, method_of
 from rcf_jax.metrics.ranking import PER_USER
 from rcf_jax.metrics.rating import ORDERS
 from rcf_jax.settings import checked
-from rcf_jax.studies import datasets, presets
+from rcf_jax.studies import datasets, jobs, presets
 from rcf_jax.studies.datasets import Dataset
 
 _METRICS = (*PER_USER, "coverage", *ORDERS)
 _PATH_OPTIONS = ("path", "data_dir", "validation", "test", "titles")
 
 _Entry = TypeVar("_Entry")
+_Design = TypeVar("_Design", bound="Design")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -84,37 +88,47 @@ class Variant:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Study:
+class Design:
     """Variants × data sets × seeds. The fields are the keys of a study file."""
 
     title: str = "Comparison"
     notes: str = ""
     seeds: int = 5
-    cutoffs: Sequence[int] = (10, 50)
-    metrics: Sequence[str] | None = None
-    refit: bool = False
-    baseline: str | None = None
     plugins: Sequence[str] = ()
     datasets: Sequence[Dataset]
     variants: Sequence[Variant]
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "seeds", checked("seeds", self.seeds, int, at_least=1))
-        variants = _labels("variant", self.variants)
-        sets = dict(zip(_labels("data set", self.datasets), self.datasets, strict=True))
-        if self.metrics is not None and not self.figures:
-            raise InputError("There are no metrics. Name at least one.")
-        if self.baseline is not None and self.baseline not in variants:
-            raise unknown_name("baseline", self.baseline, variants)
+        labels("variant", self.variants)
+        sets = dict(zip(labels("data set", self.datasets), self.datasets, strict=True))
         for variant in self.variants:
             for label in (*variant.datasets, *variant.on):
                 if label not in sets:
                     raise unknown_name("data set", label, sets)
                 variant.published(sets[label])
 
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Study(Design):
+    """A comparison."""
+
+    cutoffs: Sequence[int] = (10, 50)
+    metrics: Sequence[str] | None = None
+    refit: bool = False
+    baseline: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.metrics is not None and not self.figures:
+            raise InputError("There are no metrics. Name at least one.")
+        variants = [variant.label for variant in self.variants]
+        if self.baseline is not None and self.baseline not in variants:
+            raise unknown_name("baseline", self.baseline, variants)
+
     @property
     def predicts_ratings(self) -> bool:
-        """Whether all variants do. Plug-ins must have been imported."""
+        """Whether all variants do."""
         return all(
             variant.method(dataset)[0].predicts_ratings
             for variant in self.variants
@@ -140,7 +154,52 @@ class Study:
         return list(dict.fromkeys(map(_metric, names)))
 
 
-def read(path: files.PathLike) -> Study:
+def design(
+    kind: type[_Design],
+    command: str,
+    study: Any,
+    data: Any,
+    clean: str | None,
+    options: dict[str, Any],
+) -> tuple[_Design, str]:
+    """The study that the arguments of `compare` or `stress` describe, and a name for its folder.
+
+    Its plug-ins are imported.
+    """
+    keys = {field.name for field in dataclasses.fields(kind)} - {"plugins", "datasets", "variants"}
+    general = {key: value for key, value in options.items() if key in keys}
+    of_data = {key: value for key, value in options.items() if key not in keys}
+    if isinstance(study, str | os.PathLike) != (data is None):
+        raise InputError("Give either a study file, or a list of methods and the data.")
+    if of_data.get("protocol") == "k_fold" and of_data.get("fold") is None:
+        general.setdefault("seeds", of_data.get("folds") or 5)
+    if data is None:
+        found, name = read(study, kind), pathlib.Path(study).stem
+        sets = [dataclasses.replace(s, options=s.options | of_data) for s in found.datasets]
+        found = dataclasses.replace(found, datasets=sets, **general)
+    else:
+        labelled = study.items() if isinstance(study, Mapping) else [(None, each) for each in study]
+        name = data.name if isinstance(data, Interactions) else "data"
+        name = pathlib.Path(data).name if isinstance(data, str | os.PathLike) else name
+        variants = [_variant(label, model) for label, model in labelled]
+        found = kind(datasets=[Dataset(name, data, of_data)], variants=variants, **general)
+        name = f"{command}-{name}"
+    if clean:
+        twins = [
+            dataclasses.replace(v, label=f"{v.label} + {clean}", clean=clean)
+            for v in found.variants
+        ]
+        found = dataclasses.replace(found, variants=[*found.variants, *twins])
+    return found, name
+
+
+def _variant(label: str | None, model: Any) -> Variant:
+    if isinstance(model, str | os.PathLike) and pathlib.Path(model).suffix == ".toml":
+        return Variant(label=label or str(model).removesuffix(".toml"), preset=str(model))
+    return Variant(label=label or method_of(model, {}).name.rpartition(".")[2], model=model)
+
+
+def read(path: files.PathLike, kind: type[_Design]) -> _Design:
     """Reads a study file, whose paths are relative to itself."""
     path = pathlib.Path(path).expanduser()
     content = presets.read_toml(path, "study file")
@@ -164,17 +223,20 @@ def read(path: files.PathLike) -> Study:
 
     def variant(table: dict[str, Any]) -> Variant:
         model = _text("A model", table.get("model", ""))
-        entry = _entry(Variant, {"label": model} | with_paths(table, "preset"))
-        own = (with_paths(each, "preset") for each in _tables("on", [*entry.on.values()]))
-        on = {label: _entry(Particulars, each) for label, each in zip(entry.on, own, strict=True)}
-        return dataclasses.replace(entry, on=on)
+        made = entry(Variant, {"label": model} | with_paths(table, "preset"))
+        own = (with_paths(each, "preset") for each in _tables("on", [*made.on.values()]))
+        on = {label: entry(Particulars, each) for label, each in zip(made.on, own, strict=True)}
+        return dataclasses.replace(made, on=on)
 
     try:
+        content = with_paths(content, "plugins")
+        for plugin in content["plugins"] if isinstance(content.get("plugins"), list) else ():
+            jobs.import_plugin(plugin)  # a threat or a detector may be among what it registers
         entries = {
             key: [build(table) for table in _tables(key, content.get(key, []))]
             for key, build in (("datasets", dataset), ("variants", variant))
         }
-        return _entry(Study, {"title": path.stem} | with_paths(content, "plugins") | entries)
+        return entry(kind, {"title": path.stem} | content | entries)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 
@@ -185,16 +247,20 @@ def _text(what: str, value: Any) -> str:
     return value
 
 
-def _entry(kind: type[_Entry], table: dict[str, Any]) -> _Entry:
+def entry(kind: type[_Entry], table: dict[str, Any]) -> _Entry:
     """A dataclass from a TOML table, whose keys and kinds of value must be its fields'."""
     hints, values = typing.get_type_hints(kind), dict(table)
     _refuse_unknown(table, set(hints))
+    if "name" in hints.keys() - table.keys():
+        raise InputError("A threat has no name. Give it one.")
     for key, value in table.items():
-        hint = Sequence[str] if hints[key] == Sequence[str] | None else hints[key]
+        hint = hints[key]
+        if typing.get_origin(hint) is types.UnionType:
+            hint = typing.get_args(hint)[0]  # TOML has no null
         container = typing.get_origin(hint)
         if hint in (int, bool):
             values[key] = checked(key, value, hint, **({"at_least": 0} if hint is int else {}))
-        elif hint in (str, str | None):
+        elif hint is str:
             _text(key, value)
         elif container is dict:
             _tables(key, [value])
@@ -218,7 +284,7 @@ def _refuse_unknown(table: dict[str, Any], known: set[str]) -> None:
         raise unknown_name("key", key, known)
 
 
-def _labels(kind: str, entries: Sequence[Dataset | Variant]) -> list[str]:
+def labels(kind: str, entries: Sequence[Any]) -> list[str]:
     labels = [entry.label for entry in entries]
     if not labels:
         raise InputError(f"There is no {kind} to compare. Add one.")

@@ -99,7 +99,7 @@ def test_gradient_steps_lower_for_accelerators(name, split, platform, monkeypatc
     run_steps, programs = descent.run_steps, []
 
     def lower(params, states, *others):
-        traced = run_steps.trace(params, states, *others)
+        traced = jax.jit(run_steps).trace(params, states, *others)
         programs.append(traced.lower(lowering_platforms=(platform,)).as_text())
         return params, states, np.zeros(1)
 

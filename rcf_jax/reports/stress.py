@@ -1,0 +1,166 @@
+"""A stress test's figures: tidy tables, the scorecard, and the page."""
+
+import dataclasses
+import functools
+import math
+import pathlib
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from rcf_jax import files
+from rcf_jax.metrics import significance
+from rcf_jax.reports import curves, export, page, summary
+
+FILES = ("runs.csv", "results.csv", "results.json", "report.html")
+_KEYS = ["dataset", "model", "kind", "threat", "level", "measure"]
+RUN_COLUMNS = [*_KEYS[:-1], "seed", "target", "measure", "value"]
+
+_HARMS = ("noise", "push", "nuke", "perturbation")
+# The harm at which a cell of the scorecard has its full colour.
+_GRAVE = {"accuracy_lost": 0.2, "exposure_gain": 0.2, "prediction_shift": 1.0}
+_WORDS = {
+    "accuracy_lost": "accuracy lost",
+    "exposure_gain": "exposure",
+    "prediction_shift": "prediction shift",
+}
+_DETECTION = {
+    "detection_auc": "AUC",
+    "detection_precision": "Precision",
+    "fakes_flagged": "Fakes flagged",
+    "false_alarms": "Real users flagged",
+}
+
+
+class Cell(NamedTuple):
+    """A figure with its interval, what it is, its floor, and its gravity from 0 to 1."""
+
+    figure: str = "–"
+    margin: str = ""
+    meaning: str = ""
+    floor: str = ""
+    gravity: float = 0.0
+
+    def __str__(self) -> str:
+        return " ".join(filter(None, self[:3]))
+
+
+class Scorecard(NamedTuple):
+    columns: list[str]
+    rows: dict[str, list[Cell]]
+
+    @property
+    def grid(self) -> summary.Grid:
+        return [["Model", *self.columns], *([m, *map(str, row)] for m, row in self.rows.items())]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Report:
+    """What a stress test found.
+
+    Attributes:
+        k: The length of the lists.
+        protocols: By data set.
+        runs: A row for each run and measure, with `RUN_COLUMNS`.
+        failures: A line for each run that failed.
+    """
+
+    title: str
+    notes: str
+    k: int
+    protocols: dict[str, str]
+    runs: pd.DataFrame = dataclasses.field(repr=False)
+    failures: list[str]
+
+    @functools.cached_property
+    def results(self) -> pd.DataFrame:
+        """The `mean` over the runs, half its 95 % interval as `margin`, and the count of `runs`."""
+        rows = []
+        for keys, runs in self.runs.groupby(_KEYS, sort=False):
+            # A seed's targets share its split and its clean model, so they count as one sample.
+            by_seed = runs.groupby("seed")["value"].mean()
+            found = significance.estimate(by_seed.to_numpy()[:, None])
+            rows.append((*keys, found.mean, found.margin, len(runs)))
+        return pd.DataFrame(rows, columns=[*_KEYS, "mean", "margin", "runs"])
+
+    def of(self, dataset: str, *kinds: str) -> pd.DataFrame:
+        results = self.results
+        return results[(results["dataset"] == dataset) & results["kind"].isin(kinds)]
+
+    def scorecard(self, dataset: str) -> Scorecard:
+        """Each model's clean accuracy, and the harm of each threat at its highest level."""
+        harms, floors = self.of(dataset, *_HARMS), self.of(dataset, "retrain")
+        harms = harms.sort_values("kind", key=lambda kinds: kinds.map(_HARMS.index), kind="stable")
+        levels = harms.groupby("threat", sort=False)["level"].max()
+        rows = {}
+        for model in self.of(dataset, *_HARMS)["model"].unique():
+            own, floor = (each[each["model"] == model] for each in (harms, floors))
+            rows[model] = [_accuracy(own)] + [
+                _harm(
+                    own[(own["threat"] == name) & (own["level"] == level)],
+                    floor[floor["threat"] == name],
+                )
+                for name, level in levels.items()
+            ]
+        return Scorecard(["Clean", *(f"{name} at {at:g}" for name, at in levels.items())], rows)
+
+    def detection(self, dataset: str) -> summary.Grid:
+        """A row for each detector and attack, and one for the rows as they are."""
+        found = self.of(dataset, "detection")
+        found = found.assign(threat=found["threat"].where(found["level"] > 0, "none"))
+        grid = [["Detector", "Attack", "Level", *_DETECTION.values()]]
+        for detector, own in found.groupby("model", sort=False):
+            for (threat, level), rows in own.groupby(["threat", "level"], sort=False):
+                by_name = {row.measure: row for row in rows.itertuples()}
+                cells = (_plain(by_name.get(name)) for name in _DETECTION)
+                grid.append([detector, threat, f"{level:g}" if level else "", *cells])
+        return grid
+
+
+def write(report: Report, folder: pathlib.Path) -> None:
+    runs, results, as_json, html = (folder / name for name in FILES)
+    for frame, path in ((report.runs, runs), (report.results, results)):
+        export.write(iter([pa.Table.from_pandas(frame, preserve_index=False)]), path)
+    content = {name: getattr(report, name) for name in ("title", "k", "protocols", "failures")}
+    records = pa.Table.from_pandas(report.results, preserve_index=False).to_pylist()
+    files.write_json(as_json, content | {"results": records})
+    plots = {name: list(_plots(report, name)) for name in report.protocols}
+    files.write_text(html, page.fill("stress.html", report=report, plots=plots))
+
+
+def _plots(report: Report, dataset: str) -> Any:
+    results = report.of(dataset, *_HARMS, "retrain")
+    for title, draw, panels in curves.figures(results, report.k):
+        yield title, page.svg(draw, height=3.0, width=3.6 * max(panels, 3))
+
+
+def _accuracy(rows: pd.DataFrame) -> Cell:
+    metrics = rows[(rows["measure"] == "rmse") | rows["measure"].str.startswith("ndcg@")]
+    for row in metrics[metrics["level"] == 0].itertuples():
+        return Cell(f"{row.mean:.4f}", _margin(row, "{:.4f}"), summary.metric_title(row.measure))
+    return Cell()
+
+
+def _harm(rows: pd.DataFrame, floors: pd.DataFrame) -> Cell:
+    by_name = {row.measure: row for row in rows.itertuples()}
+    for name in ("prediction_shift", "exposure_gain", "accuracy_lost"):
+        if row := by_name.get(name):
+            shape = "{:.2f}" if name == "prediction_shift" else "{:.1%}"
+            signed = shape if name == "accuracy_lost" else shape.replace(":", ":+")
+            floor = floors.loc[floors["measure"] == name, "mean"].map(signed.format).tolist()
+            harm = -row.mean if row.kind == "nuke" else row.mean
+            gravity = float(np.clip(harm / _GRAVE[name], 0, 1))
+            return Cell(
+                signed.format(row.mean), _margin(row, shape), _WORDS[name], "".join(floor), gravity
+            )
+    return Cell()
+
+
+def _plain(row: Any) -> str:
+    return "" if row is None else f"{row.mean:.3f} {_margin(row, '{:.3f}')}".strip()
+
+
+def _margin(row: Any, shape: str) -> str:
+    return "" if math.isnan(row.margin) else f"± {shape.format(row.margin)}"

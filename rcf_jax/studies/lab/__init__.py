@@ -1,0 +1,1 @@
+"""The stress lab: models × threats × levels × seeds."""
