@@ -113,8 +113,8 @@ class Interactions:
     def require_ratings(self, who: str) -> np.ndarray:
         if self.rating is None:
             raise InputError(
-                f"{who} needs ratings, and {self.name} has none. Name their column with "
-                "columns=rating=NAME, or choose something that works on clicks."
+                f"{who} needs ratings, and {self.name} has none, or only 1s. Name their column "
+                "with columns=rating=NAME, or choose something that works on clicks."
             )
         if not np.isfinite(self.rating).all():
             raise InputError(f"{self.name} has a rating that is NaN or infinite. Remove that row.")

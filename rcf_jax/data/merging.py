@@ -72,6 +72,8 @@ def merged(rows: Interactions, rule: str) -> Interactions:
     if result.rating is not None and (disputed := np.isnan(result.rating)).any():
         note += f" Dropped {disputed.sum():,} pairs whose ratings disagree."
         result = result.take(~disputed)
+        if not len(result):
+            raise InputError(f"No pair of {rows.name} has ratings that agree. Use duplicates=mean.")
     return result.replace(notes=(*rows.notes, note))
 
 

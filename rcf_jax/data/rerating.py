@@ -16,7 +16,7 @@ def agreed(trials: Sequence[float], scale: Scale) -> float:
     Of each two that agree, the one nearer the middle of the scale goes on to the next round. Of
     two that are equally near, the earlier does.
     """
-    tolerance, counts = scale.star * (1 + 1e-6), collections.Counter(trials)
+    tolerance, counts = max(scale.star, scale.step or 0) * (1 + 1e-6), collections.Counter(trials)
     values = sorted(counts, key=lambda value: abs(value - scale.middle))
     while True:
         values = [
@@ -30,5 +30,7 @@ def agreed(trials: Sequence[float], scale: Scale) -> float:
 
 
 def agreed_by_pair(ratings: np.ndarray, starts: np.ndarray, scale: Scale) -> np.ndarray:
+    if scale.low >= 1 and 3 < scale.high <= 5:  # five stars, though nobody gave the ends
+        scale = Scale(1, 5)
     decide = functools.cache(functools.partial(agreed, scale=scale))
     return np.array([decide(tuple(trials.tolist())) for trials in np.split(ratings, starts[1:])])

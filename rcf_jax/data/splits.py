@@ -15,6 +15,7 @@ from rcf_jax.settings import checked
 
 _log = logging.getLogger("rcf_jax")
 
+FOLDS = 5
 _SAMPLED_NEGATIVES = 99
 _MAX_HELD_OUT_USERS = 10_000
 _MIN_FOLD_IN_ROWS = 5
@@ -144,7 +145,7 @@ def split(
         test = _with_negatives(parts.test, negatives, rng) if fixed is None else parts.test
         parts = dataclasses.replace(parts, validation=validation, test=test)
     threshold = "" if min_rating is None else f", ratings of {data.min_rating:g} or more"
-    words = f"{parts.protocol}{'' if fold is None else f', fold {fold}'}{threshold}, {ranking}"
+    words = f"{parts.protocol}{threshold}, {ranking}"
     return dataclasses.replace(parts, protocol=words, test=parts.test.replace(is_test=True))
 
 
@@ -189,7 +190,7 @@ def _shares(
 
 def _fold(seed: int, folds: int | None, fold: int | None) -> tuple[int, _Shares]:
     """The seed of the partition, and the fold."""
-    folds = checked("folds", 5 if folds is None else folds, int, at_least=2)
+    folds = checked("folds", FOLDS if folds is None else folds, int, at_least=2)
     seed, fold = divmod(seed, folds) if fold is None else (seed, fold)
     fold = checked("fold", fold, int, at_least=0, below=folds)
     return seed, _Shares(_FIFTH * (1 - 1 / folds), 1 / folds, fold)
@@ -249,7 +250,7 @@ def _k_fold(data: Interactions, rng: np.random.Generator, shares: _Shares) -> Sp
     folds = round(1 / shares.test)
     test = rng.permutation(len(data)) % folds == shares.fold
     validation = (rng.random(len(data)) < _FIFTH) & ~test
-    return _by_masks(f"{folds}-fold, {_ratio(shares)}", data, validation, test)
+    return _by_masks(f"fold {shares.fold} of {folds}, {_ratio(shares)}", data, validation, test)
 
 
 def _global_time(data: Interactions, _: np.random.Generator, shares: _Shares) -> Split:

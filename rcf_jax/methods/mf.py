@@ -1,5 +1,7 @@
 """Matrix factorisation of ratings by stochastic gradient descent, plain and robust."""
 
+import functools
+
 import jax
 import numpy as np
 
@@ -17,17 +19,16 @@ from rcf_jax.training.factor_updates import FactorUpdate
 from rcf_jax.training.phases import Phase
 
 
-def rate_of(usual: float) -> float:
-    """Declares `learning_rate`. Heavy rows, far ratings and a mean with no bias lower it."""
+def _safe_step(usual: float, mf: "MF", data: Interactions) -> float:
+    """Far ratings, and a mean with no bias to carry it, make long rows, which need short steps."""
+    mean, unit = moments(data)
+    farthest = max(data.ratings.data.max() - mean, mean - data.ratings.data.min()) / unit
+    carried = 0 if mf.biased else abs(mean) / unit
+    return rounded(usual / float(max(farthest / 5, carried / 2, 1)))
 
-    def guess(mf: "MF", data: Interactions) -> float:
-        mean, unit = moments(data)
-        heaviest = 1 if data.weight is None else weights_of(data).data.max()
-        farthest = max(data.ratings.data.max() - mean, mean - data.ratings.data.min()) / unit
-        carried = 0 if mf.biased else abs(mean) / unit
-        return rounded(usual / max(heaviest / 2, 1) / float(max(farthest / 5, carried / 2, 1)))
 
-    return setting(guess, above=0, search=(0.005, 0.15))
+def _rate(usual: float) -> float:
+    return setting(functools.partial(_safe_step, usual), above=0, search=(0.005, 0.15))
 
 
 def _batch_size(mf: "MF", data: Interactions) -> int:
@@ -35,6 +36,11 @@ def _batch_size(mf: "MF", data: Interactions) -> int:
     matrix = data.positives
     busiest = max(np.bincount(matrix.indices).max(), np.diff(matrix.indptr).max()) / matrix.nnz
     return int(np.clip(power_of_two(2 / busiest), CHUNK, 2048))
+
+
+def _epochs(_: "MF", data: Interactions) -> int:
+    """A small set takes more passes to leave its start."""
+    return int(np.clip(20 * (40_000 / data.positives.nnz) ** 0.5, 20, 60))
 
 
 @register("mf")
@@ -58,10 +64,10 @@ class MF(factors.FactorMethod):
     biased: bool = True
     penalty: float = setting(0.04, at_least=0, step=1.4, search=(0.005, 0.2))
     shrinkage: float = setting(lambda mf, _: 3.0 * mf.biased, at_least=0, search=(0, 12))
-    learning_rate: float = rate_of(0.05)
+    learning_rate: float = _rate(0.05)
     deviation: float = setting(0.015, above=0, search=(0.005, 0.1))
     batch_size: int = setting(_batch_size, at_least=1)
-    epochs: int = setting(20, at_least=1)
+    epochs: int = setting(_epochs, at_least=1, search=(10, 120))
 
     def rule(self) -> residuals.Plain:
         """Each rating's step and weight."""
@@ -125,9 +131,9 @@ class AdaError(MF):
 
     penalty: float = setting(0.035, at_least=0, step=1.4, search=(0.005, 0.2))
     shrinkage: float = setting(lambda mf, _: 2.0 * mf.biased, at_least=0, search=(0, 12))
-    learning_rate: float = rate_of(0.07)
+    learning_rate: float = _rate(0.07)
     epsilon: float = setting(0.5, above=0, search=(0.01, 10))
-    floor: float = setting(0.04, at_least=0, search=(0.0001, 0.08))
+    floor: float = setting(functools.partial(_safe_step, 0.04), at_least=0, search=(0.0001, 0.08))
 
     def rule(self) -> residuals.Plain:
         return residuals.AdaptiveSteps(self.learning_rate, self.epsilon, self.floor)
@@ -146,7 +152,7 @@ class NORMA(MF):
 
     penalty: float = setting(0.028, at_least=0, step=1.4, search=(0.005, 0.2))
     shrinkage: float = setting(lambda mf, _: 2.0 * mf.biased, at_least=0, search=(0, 12))
-    learning_rate: float = rate_of(0.085)
+    learning_rate: float = _rate(0.085)
     alpha: float = setting(0.5, at_least=0, below=1, search=(0.1, 0.9))
     sharpness: float = setting(0.5, above=0, search=(0.1, 2))
 
@@ -162,7 +168,7 @@ class HuberMF(MF):
         threshold: The error beyond which the loss is linear.
     """
 
-    learning_rate: float = rate_of(0.06)
+    learning_rate: float = _rate(0.06)
     threshold: float = setting(1.345, above=0, search=(0.4, 3))
 
     def rule(self) -> residuals.Plain:

@@ -61,7 +61,7 @@ class _Pearson(RatingMethod):
         return closed_form("neighbours", solve)
 
     def unclipped(self, params: Params, baseline: Baseline) -> BlockScorer:
-        pattern = baseline.pattern
+        pattern = baseline.matrix
         trained = Votes(*(with_values(pattern, np.asarray(params[name])) for name in Votes._fields))
         poll = self.poll(params, trained)
 

@@ -27,7 +27,7 @@ class Baseline(NamedTuple):
         low, high, mean, unit: The ratings' range, mean and standard deviation.
         user_bias, item_bias: In the ratings' own units.
         user_weight: The weight of a user's ratings plus the shrinkage: what their bias rests on.
-        indptr, indices: Which pairs were trained on, as in a CSR matrix.
+        ratings, indices, indptr: The ratings that were trained on, as in a CSR matrix.
     """
 
     low: Any
@@ -37,8 +37,9 @@ class Baseline(NamedTuple):
     user_bias: np.ndarray
     item_bias: np.ndarray
     user_weight: np.ndarray
-    indptr: np.ndarray
+    ratings: np.ndarray
     indices: np.ndarray
+    indptr: np.ndarray
 
     @classmethod
     def fit(cls, data: Interactions, shrinkage: float = 3.0, sweeps: int = 4) -> Self:
@@ -54,14 +55,13 @@ class Baseline(NamedTuple):
             item_bias = (item_sum - weights.T @ user_bias) / item_weight
             user_bias = (user_sum - weights @ item_bias) / user_weight
         outline = ratings.data.min(), ratings.data.max(), mean, unit
-        return cls(*outline, user_bias, item_bias, user_weight, ratings.indptr, ratings.indices)
+        biases = user_bias, item_bias, user_weight
+        return cls(*outline, *biases, ratings.data, ratings.indices, ratings.indptr)
 
     @property
-    def pattern(self) -> sparse.csr_array:
+    def matrix(self) -> sparse.csr_array:
         shape = len(self.user_bias), len(self.item_bias)
-        return sparse.csr_array(
-            (np.ones(len(self.indices), bool), self.indices, self.indptr), shape
-        )
+        return sparse.csr_array((self.ratings, self.indices, self.indptr), shape)
 
     def counts(self, users: np.ndarray) -> np.ndarray:
         return own(self.indptr[1:], users) - own(self.indptr[:-1], users)
@@ -106,15 +106,14 @@ class RatingScorer:
         return np.clip(ratings, self.baseline.low, self.baseline.high)
 
     def _untrained(self, request: Request) -> Request:
-        history = request.history
-        if (np.diff(history.indptr) == self.baseline.counts(request.users)).all():
+        history, trained = request.history, own_rows(self._trained, request.users)
+        if all(map(np.array_equal, *((x.indptr, x.indices, x.data) for x in (history, trained)))):
             return request._replace(history=sparse.csr_array(history.shape, dtype=np.float32))
-        trained = own_rows(self._pattern, request.users)
-        return request._replace(history=history - history.multiply(trained))
+        return request._replace(history=history.multiply(history != trained))
 
     @functools.cached_property
-    def _pattern(self) -> sparse.csr_array:
-        return self.baseline.pattern
+    def _trained(self) -> sparse.csr_array:
+        return self.baseline.matrix
 
 
 class RatingMethod(Method):
@@ -135,6 +134,8 @@ class RatingMethod(Method):
 
     def suited_to(self, data: Interactions) -> Self:
         data.require_ratings(self.name)
+        if not data.positives.nnz:
+            raise InputError(f"{data.name} has no rows to learn from. Use more data.")
         if data.min_rating is not None:
             raise InputError(
                 f"{self.name} learns and is tested on every rating, so it cannot take min_rating. "

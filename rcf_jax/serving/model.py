@@ -61,6 +61,9 @@ class Model:
             )
         if self.method.predicts_ratings:
             rows.require_ratings(self.method.name)
+            rows = rows.renumbered(self.history.user_ids, self.history.item_ids)
+            kept = self.history.take(~rows.has_pairs(self.history))  # a new rating replaces the old
+            return dataclasses.replace(self, history=kept.union(rows))
         return dataclasses.replace(self, history=self.history.union(rows))
 
     def save(self, folder: PathLike) -> None:
@@ -244,7 +247,7 @@ class Model:
     @functools.cached_property
     def _liking(self) -> float:
         """What the scorer is told of an item that comes with no rating."""
-        return self._inputs.data.max()
+        return self.scorer.baseline.high if isinstance(self.scorer, RatingScorer) else 1
 
     @functools.cached_property
     def _popularity(self) -> Scorer:

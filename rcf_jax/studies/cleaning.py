@@ -196,13 +196,13 @@ def clean(
     if isinstance(data, Split):
         return Cleaned(_within(data, revised, cleaner, note), changes)
     return Cleaned(
-        _remaining(revised).replace(given=rows.given, notes=(*rows.notes, note)), changes
+        _remaining(rows, revised).replace(given=rows.given, notes=(*rows.notes, note)), changes
     )
 
 
 def cleaner_of(cleaner: str | Cleaner, settings: dict[str, Any]) -> Cleaner:
-    if isinstance(cleaner, str):
-        name, written = name_and_settings(cleaner)
+    if not isinstance(cleaner, Cleaner):
+        name, written = name_and_settings(str(cleaner))
         if name not in CLEANERS:
             raise unknown_name("cleaner", name, CLEANERS)
         cleaner, settings = CLEANERS[name](), written | settings
@@ -210,19 +210,20 @@ def cleaner_of(cleaner: str | Cleaner, settings: dict[str, Any]) -> Cleaner:
 
 
 def with_weights(data: Interactions, factors: np.ndarray) -> Interactions:
-    weights = factors if data.weight is None else factors * data.weight
-    return data.replace(weight=weights.astype(np.float32))
+    return data.replace(weight=(factors * _weights(data)).astype(np.float32))
 
 
-def _remaining(rows: Interactions) -> Interactions:
-    if rows.weight is None:
-        return rows
-    rows = rows.take(rows.weight > 0)
+def _weights(rows: Interactions) -> np.ndarray:
+    return np.ones(len(rows)) if rows.weight is None else rows.weight
+
+
+def _remaining(before: Interactions, after: Interactions) -> Interactions:
+    rows = after.take((_weights(after) > 0) | (_weights(before) == 0))
     return rows.replace(weight=None) if np.all(rows.weight == 1) else rows
 
 
 def _changes(before: Interactions, after: Interactions) -> pd.DataFrame:
-    old, new = (np.ones(len(x)) if x.weight is None else x.weight for x in (before, after))
+    old, new = _weights(before), _weights(after)
     corrected = np.zeros(len(before), bool) | (before.rating != after.rating)
     change = np.select([new == old, new == 0], ["corrected", "removed"], "down-weighted")
     changed = corrected | (new != old)

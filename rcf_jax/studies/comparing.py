@@ -75,7 +75,10 @@ def compare(
                 _refuse_mistakes(variant, dataset, design.figures)
     loaded = {dataset: dataset.load() for dataset in used}
     for dataset, rows in loaded.items():
-        dataset.splits(rows, 0, design.predicts_ratings)
+        split, _ = dataset.splits(rows, 0, design.predicts_ratings)
+        for variant in running:
+            if variant.runs_on(dataset) and (method := variant.method(dataset)[0]).predicts_ratings:
+                method.suited_to(split.train)
 
     folder = pathlib.Path(workdir or f"runs/{workfolder.name(name)}").expanduser()
     store = cells.Store(
@@ -134,6 +137,7 @@ class _Runner:
             protocol = summary.with_refit(
                 test.protocol if is_ranked else test.cut, self.study.refit
             )
+            protocol = dataset.over_seeds(protocol, self.study.seeds)
             heading = {"dataset": dataset.label, "protocol": protocol}
             for row in tabulating.rows(table, self.study.figures, self.study.baseline):
                 published = variants[row["variant"]].published(dataset).get(ranking, {})

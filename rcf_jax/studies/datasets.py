@@ -2,13 +2,14 @@
 
 import dataclasses
 import inspect
+import re
 from typing import Any
 
 import numpy as np
 
 from rcf_jax.data.interactions import Interactions
 from rcf_jax.data.loading import load
-from rcf_jax.data.splits import HeldOut, Split, split, usual_protocol
+from rcf_jax.data.splits import FOLDS, HeldOut, Split, split, usual_protocol
 from rcf_jax.errors import InputError, unknown_name
 from rcf_jax.evaluation import results
 from rcf_jax.settings import checked
@@ -48,6 +49,18 @@ class Dataset:
     def rankings(self) -> list[str]:
         listed = checked("rankings", self.options.get("rankings", ()), tuple[str, ...])
         return list(dict.fromkeys(map(str, listed)))
+
+    @property
+    def folds(self) -> int:
+        """How many seeds it takes to run through its folds, or 0."""
+        if self.options.get("protocol") != "k_fold" or self.options.get("fold") is not None:
+            return 0
+        return checked("folds", self.options.get("folds") or FOLDS, int, at_least=2)
+
+    def over_seeds(self, protocol: str, seeds: int) -> str:
+        """The words for one seed's `protocol`, made true of all of them."""
+        folds = f"{min(seeds, self.folds)} folds of"
+        return re.sub(r"fold \d+ of", folds, protocol) if self.folds else protocol
 
     def load(self) -> Interactions:
         data = load(self.source, **self._among(_LOAD_OPTIONS))

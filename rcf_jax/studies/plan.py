@@ -171,8 +171,6 @@ def design(
     of_data = {key: value for key, value in options.items() if key not in keys}
     if isinstance(study, str | os.PathLike) != (data is None):
         raise InputError("Give either a study file, or a list of methods and the data.")
-    if of_data.get("protocol") == "k_fold" and of_data.get("fold") is None:
-        general.setdefault("seeds", of_data.get("folds") or 5)
     if data is None:
         found, name = read(study, kind), pathlib.Path(study).stem
         sets = [dataclasses.replace(s, options=s.options | of_data) for s in found.datasets]
@@ -184,6 +182,9 @@ def design(
         variants = [_variant(label, model) for label, model in labelled]
         found = kind(datasets=[Dataset(name, data, of_data)], variants=variants, **general)
         name = f"{command}-{name}"
+    given = general.keys() | (presets.read_toml(study, "study file") if data is None else {})
+    if (folds := max(dataset.folds for dataset in found.datasets)) and "seeds" not in given:
+        found = dataclasses.replace(found, seeds=folds)
     if clean:
         twins = [
             dataclasses.replace(v, label=f"{v.label} + {clean}", clean=clean)

@@ -13,6 +13,8 @@ from rcf_jax.objectives.losses import Params
 from rcf_jax.objectives.residuals import Plain
 from rcf_jax.training.updates import cosine
 
+_LONGEST_STEP = 0.1
+
 
 class FactorUpdate(struct.PyTreeNode):
     """p += s (w e q − λ p) and q += s g (w e p − λ q), summed over a batch's ratings.
@@ -39,7 +41,9 @@ class FactorUpdate(struct.PyTreeNode):
         trust = self.rule(error, None if memory is None else take(memory, batch.place))
         if memory is not None:
             memory = memory.at[batch.place].set(trust.memory)
-        step = cosine(trust.step, progress) * batch.weight
+        # A heavy row would overshoot. It gets its whole weight once the rate has fallen enough.
+        step = cosine(trust.step, progress)
+        step = jnp.minimum(step * batch.weight, jnp.maximum(step, _LONGEST_STEP))
         pull, gate = step * trust.weight * error, 1 if batch.gate is None else batch.gate
         user_decay = step.sum(axis=1) * self._penalty(take(batch.user_counts, batch.user))
         item_decay = step * self._penalty(take(batch.item_counts, batch.item))

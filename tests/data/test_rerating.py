@@ -39,6 +39,13 @@ def test_given_test_rows_are_not_denoised(trials):
     assert data.given.test.to_frame().set_index("user")["rating"]["(5, 2)"] == 3.5
 
 
+def test_five_stars_need_not_all_occur():
+    rows = pd.DataFrame({"user": "a", "item": "x", "rating": [5, 4]})
+    assert rcf.load(rows, duplicates="rerating").rating.tolist() == [4]
+    with pytest.raises(rcf.InputError, match="ratings that agree"):
+        rcf.load(rows.assign(rating=[5, 2]), duplicates="rerating")
+
+
 def test_it_needs_ratings(trials):
     with pytest.raises(rcf.InputError, match="rerating needs ratings"):
         rcf.load(trials[["user", "item"]], duplicates="rerating")

@@ -86,6 +86,15 @@ def test_compare_ranks_a_mixed_list(data, tmp_path):
         rcf.compare(["bias", "popular"], data, tmp_path, metrics=["rmse"])
 
 
+def test_compare_runs_through_the_folds(data, tmp_path):
+    [row, _] = rcf.compare(
+        ["bias"], data, tmp_path, protocol="k_fold", folds=3
+    ).results.itertuples()
+    assert (row.seeds, row.protocol) == (3, "3 folds of 3, 53.3/13.3/33.3")
+    with pytest.raises(rcf.InputError, match="needs ratings"):
+        rcf.compare(["bias"], data.replace(rating=None), tmp_path)
+
+
 def test_tune_lowers_the_error(holdout, tmp_path):
     done = rcf.tune("bias", holdout, tmp_path, trials=10)
     scores = [trial.validation for trial in done.trials]

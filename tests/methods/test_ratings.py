@@ -229,6 +229,21 @@ def test_light_rows_count_for_little(name, low_rank):
     assert rmse(fit(name, weighted), low_rank.test) < 0.7 * rmse(fit(name, noisy), low_rank.test)
 
 
+@pytest.mark.parametrize("name", ["mf", "adaerror"])
+def test_a_few_heavy_rows_do_not_spoil_the_rest(name, low_rank):
+    train = low_rank.train
+    weighted = train.replace(weight=np.where(np.arange(len(train)) % 500, 1, 100).astype("f"))
+    assert rmse(fit(name, weighted), low_rank.test) < 1.3 * rmse(fit(name, train), low_rank.test)
+
+
+@pytest.mark.parametrize("name", ["mf", "bias", "item_pearson"])
+def test_a_changed_rating_counts(name, low_rank):
+    model, own = fit(name, low_rank.train), low_rank.train.take(low_rank.train.user == 0)
+    changed = model.with_history(rcf.load(own.replace(rating=own.rating - 2).to_frame()))
+    assert (predictions(changed, own) - predictions(model, own)).mean() < -0.5
+    assert len(changed.history) == len(model.history)
+
+
 def test_one_item_that_everyone_rates_does_not_diverge():
     rng = np.random.default_rng(0)
     item = np.column_stack([np.zeros(4000, int), rng.integers(1, 50, 4000)]).ravel()

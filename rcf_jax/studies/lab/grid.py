@@ -67,7 +67,10 @@ def stress(
             for row in each.rows(seed, folder, [*code, *suite.plugins], failures, progress)
         ]
         runs = pd.DataFrame(rows, columns=report.RUN_COLUMNS)
-        protocols = {each.dataset.label: each.splits(0).protocol for each in plans}
+        protocols = {
+            each.dataset.label: each.dataset.over_seeds(each.splits(0).protocol, suite.seeds)
+            for each in plans
+        }
         done = Stress(suite.title, suite.notes, suite.k, protocols, runs, failures.lines, folder)
         report.write(done, folder)
     return done
