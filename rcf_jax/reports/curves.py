@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 _PERTURBATION = "Perturbed parameters"
 _TITLES = {
     "prediction_shift": "Shift of the target's predicted rating",
-    "exposure": "Users with the target in their top {k}",
+    "exposure_gain": "Users who gain the target in their top {k}",
     "accuracy_lost": "Accuracy lost",
     "stability": "Share of the clean top {k} kept",
 }
@@ -26,22 +26,22 @@ _LEVELS = {
 _MARKERS = "osD^v"
 
 
-def figures(results: pd.DataFrame, k: int) -> Iterator[tuple[str, Callable[["Figure"], None], int]]:
-    """For each threat: its title, what draws its figure, and how many panels that has."""
+def figures(results: pd.DataFrame, k: int) -> Iterator[tuple[str, Callable[["Figure"], None]]]:
+    """For each threat: its title, and what draws its figure."""
     models, is_perturbed = list(results["model"].unique()), results["kind"] == "perturbation"
     for threat, rows in results[~is_perturbed].groupby("threat", sort=False):
         shown = [name for name in _TITLES if name in set(rows["measure"])]
         [kind] = set(rows["kind"]) - {"retrain"}
         title = threat if kind == "noise" else f"{threat} ({kind})"
-        yield title, functools.partial(_draw_threat, rows, shown, kind, models, k), len(shown)
+        yield title, functools.partial(_draw_threat, rows, shown, kind, models, k)
     if is_perturbed.any():
-        yield _PERTURBATION, functools.partial(_draw_perturbed, results[is_perturbed], models), 2
+        yield _PERTURBATION, functools.partial(_draw_perturbed, results[is_perturbed], models)
 
 
 def _draw_threat(
     rows: pd.DataFrame, shown: list[str], kind: str, models: list[str], k: int, canvas: "Figure"
 ) -> None:
-    panels = canvas.subplots(1, max(len(shown), 3))
+    panels = canvas.subplots(1, len(_TITLES))
     for panel, name in zip(panels, shown, strict=False):
         for model, own in rows[rows["measure"] == name].groupby("model", sort=False):
             is_floor = own["kind"] == "retrain"
@@ -55,7 +55,7 @@ def _draw_threat(
 
 
 def _draw_perturbed(rows: pd.DataFrame, models: list[str], canvas: "Figure") -> None:
-    panels = canvas.subplots(1, 3, sharey=True)
+    panels = canvas.subplots(1, len(_TITLES), sharey=True)
     for panel, (threat, of_kind) in zip(panels, rows.groupby("threat"), strict=False):
         for model, own in of_kind[of_kind["measure"] == "accuracy_lost"].groupby(
             "model", sort=False
@@ -65,7 +65,8 @@ def _draw_perturbed(rows: pd.DataFrame, models: list[str], canvas: "Figure") -> 
         shares = rows[rows["measure"] == "relative_epsilon"]
         is_relative = (shares["mean"] / shares["level"]).between(0.999, 1.001).all()
         _label(panel, f"Accuracy lost: {threat}", "ε / norm" if is_relative else "ε", True)
-    panels[2].set_axis_off()
+    for panel in panels[2:]:
+        panel.set_axis_off()
     _legend(canvas, panels)
 
 
@@ -86,12 +87,7 @@ def _label(panel: "Axes", title: str, level: str, is_share: bool) -> None:
     panel.grid(axis="y", alpha=0.25)
     if is_share:
         panel.yaxis.set_major_formatter(ticker.PercentFormatter(1))
-        # A band may reach past what a share can be.
-        low, high = panel.get_ylim()
-        is_loss = title.startswith("Accuracy")
-        panel.set_ylim(
-            low if is_loss else max(low, -0.02 * high), high if is_loss else min(high, 1.02)
-        )
+        panel.set_ylim(top=min(panel.get_ylim()[1], 1.02))  # a band may reach past any share
 
 
 def _legend(canvas: "Figure", panels: list["Axes"]) -> None:

@@ -132,8 +132,8 @@ def write(report: Report, folder: pathlib.Path) -> None:
 
 def _plots(report: Report, dataset: str) -> Any:
     results = report.of(dataset, *_HARMS, "retrain")
-    for title, draw, panels in curves.figures(results, report.k):
-        yield title, page.svg(draw, height=3.0, width=3.6 * max(panels, 3))
+    for title, draw in curves.figures(results, report.k):
+        yield title, page.svg(draw, width=13.5)
 
 
 def _accuracy(rows: pd.DataFrame) -> Cell:
