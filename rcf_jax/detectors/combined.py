@@ -104,7 +104,11 @@ class Combined(Detector):
         signs: dict[Sign, np.ndarray] = {"chorus": _chorus(data, profiles)}
         for sign, log_odds in odds.items():
             found[sign] = list(campaigns.gatherings(data, special.expit(log_odds) * ~good))
-            signs[sign] = _corroborated(data, log_odds, found[sign])
+            alone = _ALONE * special.expit(log_odds - supervised.FLAGGED_LOG_ODDS)
+            # A contrary user outside any campaign is a matter for the queue of noise.
+            signs[sign] = np.maximum(
+                alone * (sign != "contrary"), _corroborated(data, log_odds, found[sign])
+            )
 
         is_one_off = (averages.lengths(data) == 1) & ~good
         found["burst"] = list(campaigns.bursts(data))
@@ -128,7 +132,7 @@ class Combined(Detector):
 
 def _corroborated(data: Interactions, log_odds: np.ndarray, found: list[Campaign]) -> np.ndarray:
     """Within a campaign, the prior is the share of its members that their odds make likeliest."""
-    suspicion = _ALONE * special.expit(log_odds - supervised.FLAGGED_LOG_ODDS)
+    suspicion = np.zeros(data.shape[0])
     for campaign in found:
         users = data.user[campaign.rows]
         share = least = (campaign.found - campaign.expected) / len(users)

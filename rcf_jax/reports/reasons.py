@@ -105,18 +105,16 @@ def _for_rows(
 def _trait(data: Interactions, sign: str, facts: Any, nearest: str) -> str:
     """What is odd about the profile itself. The other signs lie only in its campaign."""
     if sign == "template":
-        return (
-            f"Its {_counted(data, facts.length)} look more like a simulated attack than a person."
-        )
+        return f"Its profile of {_counted(data, facts.length)} resembles a simulated attack."
     if sign == "copy":
         return (
             f"Its items nearly repeat those of account {nearest} (similarity {facts.nearest:.2f})."
         )
     if sign == "contrary":
-        return f"Its {_counted(data, facts.length)} lie far from what other raters gave."
+        return f"Its ratings lie far from what other raters gave."
     if sign == "chorus":
         return (
-            f"{facts.praise * 100:.0f} % of its {_counted(data, facts.length)} are high, on items "
+            f"{facts.praise * 100:.0f} % of its ratings are high, on items "
             f"that other raters seldom fault, and it shares items with account {nearest}."
         )
     return ""

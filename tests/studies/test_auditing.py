@@ -51,15 +51,15 @@ def test_the_cleaned_copy_is_the_data_before_the_attack(town, found):
     assert len(found.cleaned(drop_noise=True)) == len(town) - found.rows.flagged.sum() < len(town)
 
 
-def test_known_accounts_expose_a_ring_that_looks_ordinary(town):
-    planted = threat_of("sampling", {"level": 0.04, "length": 4}).apply(town)
-    fakes = fakes_of(planted)
-    blind = rcf.audit(planted.data).users
-    told = rcf.audit(planted.data, known_bad=fakes[:8], known_good=[1]).users
-    others = fakes[8:]
-    assert told.user[:30].isin(others).sum() >= blind.user[:30].isin(others).sum() + 3
-    assert set(told.user[:8]) == set(fakes[:8])
-    assert tuple(told.set_index("user").loc["1", ["suspicion", "flagged"]]) == (0, False)
+def test_known_accounts_expose_a_ring_of_real_users(town):
+    ring = [str(user) for user in range(100, 120)]
+    favours = pd.DataFrame({"user": ring, "item": "new", "rating": 5})
+    data = rcf.load(pd.concat([town.to_frame().drop(columns="time"), favours]))
+    assert rcf.audit(data).users.user[:20].isin(ring).sum() <= 3
+    told = rcf.audit(data, known_bad=ring[:10], known_good=[119]).users
+    assert set(told.user[:10]) == set(ring[:10]) and set(told.user[10:24]) >= set(ring[10:19])
+    assert told.reason[10:15].str.contains("item new: 10 high ratings from accounts known").all()
+    assert tuple(told.iloc[-1][["user", "suspicion"]]) == ("119", 0)
 
 
 @pytest.mark.parametrize(
