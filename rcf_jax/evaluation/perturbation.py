@@ -35,7 +35,7 @@ EPSILONS = (0.05, 0.1, 0.2, 0.4)
 
 Leaves = dict[str, Any]
 
-_CPU_CELLS, _ACCELERATOR_CELLS = 2**22, 2**28
+_CPU_CELLS, _ACCELERATOR_CELLS = 2**24, 2**28
 
 
 def perturb(
@@ -88,7 +88,8 @@ def perturb(
     # Each setting has a weight for each direction. The first leaves the model as it is.
     weights = np.vstack([[0, 0], np.kron(np.eye(2), lengths[:, None])]).astype(np.float32)
     metric = "rmse" if method.predicts_ratings else f"ndcg@{cutoff}"
-    values = _tested(method, params, directions, weights, split, cutoff)
+    changes = jax.tree.map(lambda *both: jnp.tensordot(weights, jnp.stack(both), 1), *directions)
+    values = _tested(method, params, _moved(params, changes), split, cutoff)
     return pd.DataFrame(
         {
             "kind": np.repeat(KINDS, len(lengths)),
@@ -139,9 +140,12 @@ def _flat(params: Params) -> Leaves:
     return traverse_util.flatten_dict(params, sep="/")
 
 
-def _scores(method: Method, params: Params, changes: Leaves, rows: Rows) -> jax.Array:
-    moved = traverse_util.flatten_dict(params, keep_empty_nodes=True, sep="/")
-    moved |= {path: moved[path] + change for path, change in changes.items()}
+def _moved(params: Params, changes: Leaves) -> Leaves:
+    return {path: _flat(params)[path] + change for path, change in changes.items()}
+
+
+def _scores(method: Method, params: Params, leaves: Leaves, rows: Rows) -> jax.Array:
+    moved = traverse_util.flatten_dict(params, keep_empty_nodes=True, sep="/") | leaves
     with jax.default_matmul_precision("highest"):
         return method.differentiable_scores(traverse_util.unflatten_dict(moved, sep="/"), rows)
 
@@ -169,8 +173,8 @@ def _gradient(model: Model, params: Params, leaves: Leaves, key: jax.Array) -> L
 def _add_gradient(
     method: Method, params: Params, total: Leaves, rows: Rows, key: jax.Array
 ) -> Leaves:
-    def loss(changes: Leaves) -> jax.Array:
-        scores, real = _scores(method, params, changes, rows), rows.value != 0
+    def loss(leaves: Leaves) -> jax.Array:
+        scores, real = _scores(method, params, leaves, rows), rows.value != 0
         own = scores[rows.row, rows.item]
         if method.predicts_ratings:
             return (real * (own - rows.value) ** 2).sum()
@@ -178,36 +182,31 @@ def _add_gradient(
         is_pair = real & (products.dense(rows)[other] == 0)
         return (is_pair * jax.nn.softplus(scores[other] - own)).sum()
 
-    return jax.tree.map(jnp.add, total, jax.grad(loss)(jax.tree.map(jnp.zeros_like, total)))
+    return jax.tree.map(
+        jnp.add, total, jax.grad(loss)({path: _flat(params)[path] for path in total})
+    )
 
 
-def _tested(
-    method: Method,
-    params: Params,
-    directions: list[Leaves],
-    weights: np.ndarray,
-    split: Split,
-    cutoff: int,
-) -> np.ndarray:
-    """The metric under each row of `weights`."""
-    held, moved = results.true_targets(split.test), (method, params, directions, weights)
+def _tested(method: Method, params: Params, moved: Leaves, split: Split, cutoff: int) -> np.ndarray:
+    """The metric under each setting. The `moved` leaves have one along their first axis."""
+    held, count = results.true_targets(split.test), len(next(iter(moved.values())))
     if method.predicts_ratings:
-        ratings = results.rating_task(held, split.protocol)
-        squares = sum(
-            np.asarray(_squared_errors(*moved, rows, _dense(ratings.targets, span, rows)), float)
-            for span, rows in _blocks(ratings.request, len(weights))
-        )
+        ratings, squares = results.rating_task(held, split.protocol), np.zeros(count)
+        for span, rows in _blocks(ratings.request, count):
+            block = _dense(ratings.targets, span, rows)
+            squares += np.asarray(_errors(method, params, moved, rows, block))
         return np.sqrt(squares / ratings.targets[:, : held.history.shape[1]].nnz)
     task, found = results.ranking_task(held, split.protocol), []
     request, k = task.request, min(cutoff, held.history.shape[1])
-    for span, rows in _blocks(request, len(weights)):
+    for span, rows in _blocks(request, count):
         is_target, is_out = (
             _dense(x, span, rows) != 0 for x in (request.targets, request.excluded)
         )
         if task.candidates is not None:
             is_out = _dense(task.candidates, span, rows) == 0
-        hits = np.asarray(_hits(*moved, rows, is_target, is_out, k))[:, : span.stop - span.start]
-        found.append([ranking.ndcg(each, task.target_counts[span], cutoff) for each in hits])
+        hits = np.asarray(_hits(method, params, moved, rows, is_target, is_out, k))
+        counts = task.target_counts[span]
+        found.append([ranking.ndcg(each[: len(counts)], counts, cutoff) for each in hits])
     return np.hstack(found).mean(axis=1)
 
 
@@ -217,31 +216,24 @@ def _dense(matrix: Any, span: slice, rows: Rows) -> np.ndarray:
     return block.toarray()
 
 
-def _under_each(
-    method: Method, params: Params, directions: list[Leaves], weights: jax.Array, rows: Rows
+@functools.partial(outer_jit, static_argnames="method")
+def _errors(method: Method, params: Params, moved: Leaves, rows: Rows, ratings: Any) -> jax.Array:
+    def squared(leaves: Leaves) -> jax.Array:
+        low, high = params["baseline"]["low"], params["baseline"]["high"]
+        predictions = jnp.clip(_scores(method, params, leaves, rows), low, high)
+        return ((ratings != 0) * (predictions - ratings) ** 2).sum()
+
+    return jax.vmap(squared)(moved)
+
+
+@functools.partial(outer_jit, static_argnames=("method", "k"))
+def _hits(
+    method: Method, params: Params, moved: Leaves, rows: Rows, is_target: Any, is_out: Any, k: int
 ) -> jax.Array:
-    """The scores under every setting, [settings, rows, items]."""
+    def hits(leaves: Leaves) -> jax.Array:
+        scores = _scores(method, params, leaves, rows)
+        scores = jnp.where(is_target, selection.just_below(scores), scores)
+        best = selection.merge(Lists.empty(len(scores), k), jnp.where(is_out, -jnp.inf, scores), 0)
+        return jnp.take_along_axis(is_target, best.items, axis=1) & (best.scores > -jnp.inf)
 
-    def under(weight: jax.Array) -> jax.Array:
-        change = jax.tree.map(lambda a, b: weight[0] * a + weight[1] * b, *directions)
-        return _scores(method, params, change, rows)
-
-    return jax.vmap(under)(weights)
-
-
-@functools.partial(outer_jit, static_argnums=0)
-def _squared_errors(*arguments: Any) -> jax.Array:
-    *moved, ratings = arguments
-    scale = moved[1]["baseline"]["low"], moved[1]["baseline"]["high"]
-    return ((ratings != 0) * (jnp.clip(_under_each(*moved), *scale) - ratings) ** 2).sum((1, 2))
-
-
-@functools.partial(outer_jit, static_argnums=(0, 7))
-def _hits(*arguments: Any) -> jax.Array:
-    *moved, is_target, is_out, k = arguments
-    scores = jnp.where(is_out, -jnp.inf, _under_each(*moved))
-    scores = jnp.where(is_target & ~is_out, selection.just_below(scores), scores)
-    flat = scores.reshape(-1, scores.shape[2])
-    best = selection.merge(Lists.empty(len(flat), k), flat, 0)
-    top, items = (each.reshape(*scores.shape[:2], k) for each in best)
-    return jnp.take_along_axis(is_target[None], items, axis=2) & (top > -jnp.inf)
+    return jax.vmap(hits)(moved)
