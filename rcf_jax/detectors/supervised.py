@@ -19,7 +19,7 @@ MIN_USERS = 20
 FLAGGED_LOG_ODDS = 3.0
 _ROUNDS = 3
 _TRUSTED_SHARE = 0.85
-_MIN_LENGTH_SPREAD = 0.7
+_MIN_LENGTH_SPREAD, _NARROW_LENGTH_SPREAD = 0.7, 0.3
 _MAX_LEVEL = 50
 _SKEWED = ("length", "obscurity", "nearest", "agreement", "rdma")
 
@@ -89,7 +89,9 @@ class Supervised(Detector):
             "level": min(self.profiles / data.shape[0], _MAX_LEVEL),
             "length_spread": max(np.log(averages.lengths(data)).std(), _MIN_LENGTH_SPREAD),
         } | ({} if averages.has_opinions(data) else {"intent": "push"})
-        attacks = [threat_of(name, settings) for name in self.attacks]
+        # One very long profile would widen this attack's pool of popular items for all the others.
+        narrower = {"average_over_popular": {"length_spread": _NARROW_LENGTH_SPREAD}}
+        attacks = [threat_of(name, settings | narrower.get(name, {})) for name in self.attacks]
         if "bandwagon" in self.attacks:
             # A large attack makes its own targets popular, and then looks like a small bandwagon.
             attacks += [threat_of("bandwagon", settings | {"selected_count": n}) for n in (1, 3)]

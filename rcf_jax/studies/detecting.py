@@ -14,7 +14,7 @@ from rcf_jax.detectors.features import profile_features
 from rcf_jax.metrics import detection
 from rcf_jax.studies.auditing import audit
 
-_FIRST_SEED = 100  # lower seeds were used to design the default detector
+_FIRST_SEED = 1000  # lower seeds were used to design the default detector
 _HARD = "average_over_popular", "sampling"
 _ATTACKS: dict[str, tuple[str, dict[str, Any]]] = {
     "random": ("random", {}),
