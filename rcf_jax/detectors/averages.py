@@ -4,6 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from rcf_jax.data.interactions import Interactions
+from rcf_jax.kernels.rows import with_values
 
 
 def lengths(data: Interactions) -> np.ndarray:
@@ -46,4 +47,4 @@ def heights(data: Interactions, among: Interactions | None = None) -> np.ndarray
 
 def matrix_of(data: Interactions, values: np.ndarray) -> sparse.csr_array:
     """Users × items, with one value per row."""
-    return sparse.csr_array((values, data.seen.indices, data.seen.indptr), shape=data.shape)
+    return with_values(data.seen, values)

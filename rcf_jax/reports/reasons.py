@@ -111,7 +111,7 @@ def _trait(data: Interactions, sign: str, facts: Any, nearest: str) -> str:
             f"Its items nearly repeat those of account {nearest} (similarity {facts.nearest:.2f})."
         )
     if sign == "contrary":
-        return f"Its ratings lie far from what other raters gave."
+        return "Its ratings lie far from what other raters gave."
     if sign == "chorus":
         return (
             f"{facts.praise * 100:.0f} % of its ratings are high, on items "
