@@ -1,5 +1,6 @@
 """Batches of observed pairs with sampled negatives, drawn on the device."""
 
+import math
 from typing import Any, Self
 
 import jax
@@ -13,6 +14,8 @@ from rcf_jax.kernels.products import take
 from rcf_jax.kernels.rows import bucket, power_of_two
 
 _TRIES = 2
+_RUN = 16  # pairs that stay together, so that reading them is one trip to memory
+_PADDING = np.array([0, 0, -1], np.int32)
 _BITS_PER_PAIR = 64
 _MIN_BITS, _MAX_BITS = 2**26, 2**31
 
@@ -42,7 +45,7 @@ class PairBatches(struct.PyTreeNode):
     that it is hashed, so memory follows the rows, and one negative in 64 is needlessly redrawn.
     """
 
-    lanes: Any  # [batch, places, 3]: user, item and position, which is -1 for padding
+    lanes: Any  # [lanes, places, run, 3]: user, item and position, which is -1 for padding
     steps: Any
     observed: Any
     count: Any
@@ -64,7 +67,10 @@ class PairBatches(struct.PyTreeNode):
         room = max(room, matrix.nnz)
         order = np.random.default_rng(0).permutation(matrix.nnz)
         pairs = np.stack([user[order], item[order], order], axis=1, dtype=np.int32)
-        lanes, steps = laid_out(pairs, min(batch_size, bucket(room)), room, (0, 0, -1))
+        size = min(batch_size, bucket(room))
+        run = math.gcd(size, _RUN)
+        pairs = np.vstack([pairs, np.tile(_PADDING, (-len(pairs) % run, 1))]).reshape(-1, run, 3)
+        lanes, steps = laid_out(pairs, size // run, -(-room // run), _PADDING)
         cells, budget = (
             matrix.shape[0] * matrix.shape[1],
             max(_BITS_PER_PAIR * room, _MIN_BITS),
@@ -83,15 +89,21 @@ class PairBatches(struct.PyTreeNode):
 
     def plan(self, key: jax.Array) -> tuple[jax.Array, ...]:
         turn_key, key = jax.random.split(key)
-        return turned(turn_key, self.lanes, self.steps), jax.random.split(key, self.lanes.shape[1])
+        return turned(turn_key, self.lanes, self.steps), jax.random.bits(
+            key, (self.lanes.shape[1], 2)
+        )
 
     def batch(self, line: tuple[jax.Array, ...]) -> Pairs:
-        places, key = line
-        user, item, index = take(self.lanes, (jnp.arange(len(places)), places)).T
-        draws = jax.random.bits(key, (_TRIES, len(user), self.negatives))
+        places, seeds = line
+        user, item, index = take(self.lanes, (jnp.arange(len(places)), places)).reshape(-1, 3).T
+        counter = jnp.arange(_TRIES * len(user) * self.negatives, dtype=jnp.uint32)
+        # Hashing a counter is several times cheaper than JAX's generators.
+        draws = _mixed(_mixed(counter + seeds[0]) ^ seeds[1]).reshape(_TRIES, len(user), -1)
         if self.by_popularity:
-            rows = (draws % jnp.uint32(self.count)).astype(int)
-            tried = take(self.lanes[..., 1], jnp.divmod(rows, self.steps))
+            run, within = jnp.divmod(
+                (draws % jnp.uint32(self.count)).astype(int), self.lanes.shape[2]
+            )
+            tried = take(self.lanes[..., 1], (*jnp.divmod(run, self.steps), within))
         else:
             tried = (draws % self.shape[1]).astype(int)
         bit = _bit_of(user[:, None], tried, self.shape, 8 * len(self.observed))
@@ -106,6 +118,11 @@ def _bit_of(user: Any, item: Any, shape: tuple[int, int], bits: int) -> Any:
     user, item = user.astype(np.uint32), item.astype(np.uint32)
     if shape[0] * shape[1] <= bits:
         return user * np.uint32(shape[1]) + item
-    mixed = user * np.uint32(0x9E3779B1) ^ item * np.uint32(0x85EBCA6B)
-    mixed = (mixed ^ mixed >> 15) * np.uint32(0xC2B2AE35)
-    return (mixed ^ mixed >> 16) & np.uint32(bits - 1)
+    return _mixed(user * np.uint32(0x9E3779B1) ^ item * np.uint32(0x85EBCA6B)) & np.uint32(bits - 1)
+
+
+def _mixed(words: Any) -> Any:
+    """MurmurHash3's last step: a bijection of 32-bit words in which each bit affects all."""
+    words = (words ^ words >> 16) * np.uint32(0x85EBCA6B)
+    words = (words ^ words >> 13) * np.uint32(0xC2B2AE35)
+    return words ^ words >> 16

@@ -1,6 +1,8 @@
 """Products of sparse rows and dense tables, by whichever route suits the platform and density."""
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +12,9 @@ from rcf_jax.kernels.rows import CHUNK, Rows, power_of_two
 
 EXACT = lax.Precision.HIGHEST  # accelerators multiply in reduced precision unless asked
 
+_MAX_UNROLLED = 16
 _SLAB_CELLS = 2**19  # partial sums that stay in a CPU's cache
+_GATHERED_CELLS = 2**16
 # Above these shares of non-zeros a dense product wins.
 _DENSE_ON_CPU = 0.025
 _DENSE_ON_ACCELERATOR = 0.002
@@ -21,7 +25,7 @@ def take(table: jax.Array, index: jax.Array | tuple[jax.Array, ...]) -> jax.Arra
     return jnp.asarray(table).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
-def add_at(table: jax.Array, index: jax.Array, rows: jax.Array) -> jax.Array:
+def add_at(table: jax.Array, index: jax.Array, rows: Any) -> jax.Array:
     """Adds `rows` to `table[index]`, for indices known to be valid. Repeats add up."""
     return table.at[index].add(rows, mode="promise_in_bounds", wrap_negative_indices=False)
 
@@ -57,15 +61,45 @@ def _density(rows: Rows) -> float:
 
 
 def _by_gathering(rows: Rows, table: jax.Array) -> jax.Array:
-    def add_slab(total: jax.Array, slab: tuple[jax.Array, ...]) -> tuple[jax.Array, None]:
-        row, item, value = slab
+    def sums(_: jax.Array, item: jax.Array, value: jax.Array) -> Any:
         # Written out term by term, a chunk's gathers and sums fuse into one vector loop.
-        sums = sum(take(table, item[:, j]) * value[:, j, None] for j in range(CHUNK))
-        return total.at[row[:, 0]].add(sums), None
+        return sum(take(table, item[:, j]) * value[:, j, None] for j in range(CHUNK))
 
-    chunks = math.gcd(len(rows.item) // CHUNK, power_of_two(_SLAB_CELLS / table.shape[1]))
-    slabs = tuple(each.reshape(-1, chunks, CHUNK) for each in (rows.row, rows.item, rows.value))
+    return _by_slabs(sums, rows, table, _SLAB_CELLS)
+
+
+def _by_slabs(
+    sums: Callable[..., jax.Array], rows: Rows, table: jax.Array, cells: int, *columns: jax.Array
+) -> jax.Array:
+    """Adds up by row what `sums` gives for each chunk, from its row, items, values and `columns`."""
+
+    def add_slab(total: jax.Array, slab: tuple[jax.Array, ...]) -> tuple[jax.Array, None]:
+        row, *others = slab
+        return add_at(total, row[:, 0], sums(row[:, 0], *others)), None
+
+    chunks = math.gcd(len(rows.item) // CHUNK, power_of_two(cells / table.shape[1]))
+    entries = rows.row, rows.item, rows.value, *columns
+    slabs = tuple(each.reshape(-1, chunks, CHUNK) for each in entries)
     return lax.scan(add_slab, jnp.zeros((len(rows.user), table.shape[1]), table.dtype), slabs)[0]
+
+
+def residual_product(rows: Rows, targets: Any, left: jax.Array, table: jax.Array) -> jax.Array:
+    """For each row x and its p in `left`, Σ xᵢ (targetᵢ − p·qᵢ) qᵢ over the rows q of `table`."""
+    targets = jnp.broadcast_to(targets, rows.value.shape)
+
+    def in_two_passes() -> jax.Array:
+        errors = targets - sampled_product(rows, left, table)
+        return product(rows.replace(value=rows.value * errors), table)
+
+    def sums(row: jax.Array, item: jax.Array, value: jax.Array, target: jax.Array) -> Any:
+        partners = take(table, item)  # read once, and used twice while it is in the cache
+        errors = value * (target - jnp.einsum("cwd,cd->cw", partners, take(left, row)))
+        return sum(partners[:, j] * errors[:, j, None] for j in range(CHUNK))
+
+    return lax.platform_dependent(
+        cpu=lambda: _by_slabs(sums, rows, table, _GATHERED_CELLS // CHUNK, targets),
+        default=in_two_passes,
+    )
 
 
 def _transposed_product(rows: Rows, block: jax.Array) -> jax.Array:
@@ -103,3 +137,27 @@ def _backward(saved: tuple[Rows, jax.Array], cotangent: jax.Array) -> tuple[Rows
 
 
 product.defvjp(_forward, _backward)
+
+
+@jax.custom_vjp
+def pair_products(users: jax.Array, items: jax.Array, user: Any, item: Any) -> jax.Array:
+    """Each of [batch] users' rows times those of their [batch, n] items."""
+    return jnp.einsum("bd,bnd->bn", take(users, user), take(items, item))
+
+
+def _pair_gradients(saved: tuple[jax.Array, ...], slopes: jax.Array) -> tuple[Any, ...]:
+    """Gathering the rows again, fused with their scaling, is cheaper than having kept them."""
+    users, items, user, item = saved
+    if (count := item.shape[1]) <= _MAX_UNROLLED:
+        by_user = sum(slopes[:, j, None] * take(items, item[:, j]) for j in range(count))
+    else:
+        by_user = jnp.einsum("bn,bnd->bd", slopes, take(items, item))
+    by_item = slopes.reshape(-1, 1) * take(users, jnp.repeat(user, count))
+    by_user, by_item = (
+        add_at(jnp.zeros_like(users), user, by_user),
+        add_at(jnp.zeros_like(items), item.ravel(), by_item),
+    )
+    return by_user, by_item, None, None
+
+
+pair_products.defvjp(lambda *given: (pair_products(*given), given), _pair_gradients)

@@ -117,18 +117,12 @@ def ridge_rows(
     """
     scale = 1 / (diagonal + products.row_sums(rows, rows.value)[:, None] * typical)
 
-    def combine(weights: jax.Array) -> jax.Array:
-        return products.product(rows.replace(value=rows.value * weights), table)
-
-    def predict(vectors: jax.Array) -> jax.Array:
-        return products.sampled_product(rows, vectors, table)
-
     def dot(a: jax.Array, b: jax.Array) -> jax.Array:
         return (a * b).sum(axis=1, keepdims=True)
 
     def step(search: _Search) -> _Search:
         steps, solution, residual, direction, error = search
-        image = combine(predict(direction)) + diagonal * direction
+        image = diagonal * direction - products.residual_product(rows, 0.0, direction, table)
         # A converged row stands still, so its result does not depend on its neighbours.
         moving = error > enough
         length = jnp.where(moving, error / dot(direction, image), 0)
@@ -137,7 +131,7 @@ def ridge_rows(
         turned = scale * residual + jnp.where(moving, new_error / error, 0) * direction
         return _Search(steps + 1, solution + length * direction, residual, turned, new_error)
 
-    residual = combine(targets - predict(start)) - diagonal * start
+    residual = products.residual_product(rows, targets, start, table) - diagonal * start
     error = dot(residual, scale * residual)
     enough = jnp.maximum(_TOLERANCE**2 * error, 1e-30)
     return lax.while_loop(

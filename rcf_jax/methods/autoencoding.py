@@ -112,7 +112,9 @@ class AutoencodingMethod(GradientMethod):
 
     def update(self, objective: Objective, trains: tuple[str, ...] | None = None) -> Update:
         optimiser = CosineAdam(self.learning_rate, self.weight_decay)
-        return Update(objective, optimiser, self.weighting(), trains=trains)
+        return Update(
+            objective, optimiser, self.weighting(), trains=trains, precision=self.precision
+        )
 
     def scorer(self, params: Params) -> FactorScorer:
         output = params["decoder"]["output"]

@@ -108,6 +108,7 @@ class EmbeddingMethod(GradientMethod):
             self.learning_rate,
             row_tables=(("users", "user"), ("items", "item")),
             trains=("network",),
+            precision=self.precision,
         )
 
     def batches(self, data: Interactions) -> PairBatches:

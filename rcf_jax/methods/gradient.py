@@ -9,6 +9,7 @@ from rcf_jax.objectives.adversarial import Adversarial, Exposed
 from rcf_jax.objectives.denoising import Reweighted, Truncated, Weighting
 from rcf_jax.objectives.losses import Objective
 from rcf_jax.settings import setting
+from rcf_jax.training.updates import Precision
 
 _NEEDS = {"drop_rate": "truncated", "drop_ramp": "truncated", "reweight_beta": "reweighted"}
 
@@ -24,6 +25,7 @@ class GradientMethod(Method):
         drop_rate: T-CE's final share of the positives that are dropped.
         drop_ramp: The share of the planned steps over which it rises from zero.
         reweight_beta: R-CE's exponent.
+        precision: That of a step's matrix products on an accelerator; by default the device's own.
     """
 
     adversarial: float | None = setting(None, at_least=0)
@@ -33,6 +35,7 @@ class GradientMethod(Method):
     drop_rate: float = setting(0.1, at_least=0, below=1, search=(0.01, 0.4))
     drop_ramp: float = setting(0.3, at_least=0, search=(0, 1))
     reweight_beta: float = setting(0.2, at_least=0, search=(0.02, 1))
+    precision: Precision = "default"
 
     @abc.abstractmethod
     def exposed(self) -> tuple[Exposed, ...]:
@@ -43,7 +46,8 @@ class GradientMethod(Method):
         epsilon = self.relative_adversarial if self.adversarial is None else self.adversarial
         if not epsilon:
             return objective
-        return Adversarial(objective, epsilon, self.adversarial_weight, self.exposed(), relative)
+        weight, is_reweighted = self.adversarial_weight, self.weighting() is not None
+        return Adversarial(objective, epsilon, weight, self.exposed(), relative, is_reweighted)
 
     def weighting(self) -> Weighting | None:
         if self.denoise == "truncated":

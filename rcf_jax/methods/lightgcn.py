@@ -44,7 +44,9 @@ class LightGCN(BPR):
         return _OnGraph(super().objective(), self.layers)
 
     def update(self, objective: Objective) -> Update:
-        return Update(objective, CosineAdam(self.learning_rate), self.weighting())
+        return Update(
+            objective, CosineAdam(self.learning_rate), self.weighting(), precision=self.precision
+        )
 
     def batches(self, data: Interactions) -> PairBatches:
         return super().batches(data).replace(context=_graph(data))

@@ -30,6 +30,7 @@ class Adversarial(struct.PyTreeNode):
 
     Attributes:
         relative: ε is a share of the norm of the matrix, or of the mean norm of the batch's rows.
+        is_reweighted: Whether the caller may change the weights of the losses that it is given.
     """
 
     objective: Objective
@@ -37,6 +38,7 @@ class Adversarial(struct.PyTreeNode):
     weight: float
     parts: tuple[Exposed, ...] = struct.field(pytree_node=False)
     relative: bool = struct.field(pytree_node=False, default=False)
+    is_reweighted: bool = struct.field(pytree_node=False, default=True)
 
     def __call__(self, params: Params, batch: Any, key: jax.Array, progress: jax.Array) -> Losses:
         def losses_at(change: dict[str, jax.Array]) -> Losses:
@@ -46,8 +48,12 @@ class Adversarial(struct.PyTreeNode):
                 traverse_util.unflatten_dict(moved, sep="/"), batch, key, progress
             )
 
-        clean = losses_at({})
-        harmed = [losses_at(change) for change in self.perturbations(params, batch, key, progress)]
+        clean, gradient = losses_at({}), self._gradient(params, batch, key, progress)
+        if not self.is_reweighted:
+            # The clean loss's gradient is at hand, which saves a third of the work.
+            loss, unobserved = jax.lax.stop_gradient((clean.loss, clean.unobserved))
+            clean = clean._replace(loss=loss, unobserved=unobserved + _sloping(params, gradient))
+        harmed = [losses_at(change) for change in self._along(gradient, params)]
 
         def mean(part: str) -> jax.Array:
             total = getattr(clean, part) + self.weight * sum(getattr(each, part) for each in harmed)
@@ -57,8 +63,14 @@ class Adversarial(struct.PyTreeNode):
 
     def perturbations(self, params: Params, *arguments: Any) -> list[dict[str, jax.Array]]:
         """Δ by path, for each part. `arguments` are the objective's."""
+        return self._along(self._gradient(params, *arguments), params)
+
+    def _gradient(self, params: Params, *arguments: Any) -> Params:
+        slope = jax.grad(lambda params: self.objective(params, *arguments).misfit())
+        return slope(jax.lax.stop_gradient(params))
+
+    def _along(self, gradient: Params, params: Params) -> list[dict[str, jax.Array]]:
         params = jax.lax.stop_gradient(params)
-        gradient = jax.grad(lambda params: self.objective(params, *arguments).misfit())(params)
         values, slopes = (traverse_util.flatten_dict(tree, sep="/") for tree in (params, gradient))
         return [
             {path: self._scaled(slopes[path], values[path], part.per_row) for path in part.paths}
@@ -73,3 +85,15 @@ class Adversarial(struct.PyTreeNode):
             norms, used = jnp.sqrt(jnp.sum(value**2, axis, keepdims=True)), squares > 0
             length *= (norms * used).sum() / jnp.maximum(used.sum(), 1)
         return slope * (length * jax.lax.rsqrt(jnp.maximum(squares, 1e-30)))
+
+
+@jax.custom_vjp
+def _sloping(params: Params, gradient: Params) -> jax.Array:
+    """Zero, with `gradient` as its gradient by `params`."""
+    return jnp.zeros(())
+
+
+_sloping.defvjp(
+    lambda params, gradient: (jnp.zeros(()), gradient),
+    lambda gradient, factor: (jax.tree.map(lambda leaf: factor * leaf, gradient), None),
+)

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from flax import struct
 
 from rcf_jax.kernels.pairs import Pairs
-from rcf_jax.kernels.products import take
 from rcf_jax.networks.layers import apply
+from rcf_jax.networks.matching import OnTables, gathered
 from rcf_jax.objectives.losses import Losses, Objective, Params, cross_entropy
 
 
@@ -38,8 +38,11 @@ class _Sampled(struct.PyTreeNode):
         return self.logits(params, pairs), pairs.real, self.penalty / 2 * squares / len(pairs.user)
 
     def logits(self, params: Params, pairs: Pairs) -> jax.Array:
-        rows = take(params["users"], pairs.user)[:, None], take(params["items"], pairs.item)
-        logits = apply(self.network, params["network"], *rows)
+        inputs = params["users"], params["items"], (pairs.user, pairs.item)
+        takes_tables = isinstance(self.network, OnTables)
+        logits = apply(
+            self.network, params["network"], *(inputs if takes_tables else gathered(*inputs))
+        )
         return jnp.reshape(logits, (*pairs.item.shape, -1))
 
 

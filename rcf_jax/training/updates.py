@@ -1,8 +1,9 @@
 """One gradient step: an objective, a weighting of its losses, and optimisers."""
 
+import contextlib
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +16,15 @@ from rcf_jax.objectives.losses import Objective, Params
 
 # A pytree that maps progress, from 0 to 1, to that step's Optax transformation.
 Optimiser = Callable[[Any], optax.GradientTransformation]
+Precision = Literal["default", "bfloat16", "float32"]
+
+_ALGORITHMS = {"bfloat16": "BF16_BF16_F32", "float32": "highest"}
+
+
+def _multiplying_in(precision: Precision) -> contextlib.AbstractContextManager[Any]:
+    if precision == "default":
+        return contextlib.nullcontext()
+    return jax.default_matmul_precision(_ALGORITHMS[precision])
 
 
 def cosine(rate: Any, progress: Any) -> jax.Array:
@@ -52,6 +62,7 @@ class Update(struct.PyTreeNode):
             objective sees only the rows that the batch uses, and ids that point into those.
         trains: The top-level parameters that it moves; all by default. It keeps no state for the
             others, so momentum cannot move them either.
+        precision: That of the matrix products. Parameters and sums stay in float32.
     """
 
     objective: Objective
@@ -60,6 +71,7 @@ class Update(struct.PyTreeNode):
     row_rate: float = 0.0
     row_tables: tuple[tuple[str, str], ...] = struct.field(pytree_node=False, default=())
     trains: tuple[str, ...] | None = struct.field(pytree_node=False, default=None)
+    precision: Precision = struct.field(pytree_node=False, default="default")
 
     def init(self, params: Params, data: Any) -> UpdateState:
         remembers = self.weighting.remembers if self.weighting else 0
@@ -85,9 +97,10 @@ class Update(struct.PyTreeNode):
             return self._total(params | dense | rows, state.memory, batch, key, progress)
 
         rows = {name: each.rows for name, each in used.items()}
-        (loss, memory), (by_dense, by_rows) = jax.value_and_grad(total, (0, 1), has_aux=True)(
-            dense, rows
-        )
+        with _multiplying_in(self.precision):
+            (loss, memory), (by_dense, by_rows) = jax.value_and_grad(total, (0, 1), has_aux=True)(
+                dense, rows
+            )
         change, optimiser = self.optimiser(progress).update(by_dense, state.optimiser, dense)
         params, rate = params | optax.apply_updates(dense, change), cosine(self.row_rate, progress)
         for name in used:

@@ -90,3 +90,14 @@ def test_inverse_matches_double_precision():
     matrix = dense.T @ dense + 5 * np.eye(1111)
     found, expected = jax.jit(solvers.inverse)(matrix.astype(np.float32)), np.linalg.inv(matrix)
     assert np.linalg.norm(found - expected) < 1e-3 * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize("count", [2, 20])
+def test_pair_products_and_their_gradients(count):
+    rng = np.random.default_rng(0)
+    tables = rng.normal(size=(7, 5)).astype("f"), rng.normal(size=(9, 5)).astype("f")
+    user, item = rng.integers(7, size=30), rng.integers(9, size=(30, count))
+    fast = jax.value_and_grad(lambda t: jnp.sin(products.pair_products(*t, user, item)).sum())
+    slow = jax.value_and_grad(lambda t: jnp.sin((t[0] @ t[1].T)[user[:, None], item]).sum())
+    for found, expected in zip(*map(jax.tree.leaves, (fast(tables), slow(tables))), strict=True):
+        np.testing.assert_allclose(found, expected, 1e-4, 1e-4)

@@ -92,10 +92,7 @@ def test_requests_do_not_recompile_and_may_overlap(model, caplog):
         pd.testing.assert_frame_equal(pd.concat(pool.map(serve, range(1, 40))), pd.concat(alone))
 
 
-@pytest.mark.parametrize("platform", ["tpu", "cuda"])
-def test_gradient_steps_lower_for_accelerators(name, split, platform, monkeypatch):
-    if not issubclass(rcf.METHODS[name], GradientMethod | MF):
-        pytest.skip("it has no gradient step")
+def lowered_steps(name, split, platform, monkeypatch, **settings):
     run_steps, programs = descent.run_steps, []
 
     def lower(params, states, *others):
@@ -103,9 +100,18 @@ def test_gradient_steps_lower_for_accelerators(name, split, platform, monkeypatc
         programs.append(traced.lower(lowering_platforms=(platform,)).as_text())
         return params, states, np.zeros(1)
 
-    monkeypatch.setattr(descent, "run_steps", lower)
-    monkeypatch.setattr(descent, "run_small_steps", lower)
-    rcf.fit(name, split.train, validation=False, epochs=1, **quick(name))
+    with monkeypatch.context() as patch:
+        patch.setattr(descent, "run_steps", lower)
+        patch.setattr(descent, "run_small_steps", lower)
+        rcf.fit(name, split.train, validation=False, epochs=1, **quick(name), **settings)
+    return programs
+
+
+@pytest.mark.parametrize("platform", ["tpu", "cuda"])
+def test_gradient_steps_lower_for_accelerators(name, split, platform, monkeypatch):
+    if not issubclass(rcf.METHODS[name], GradientMethod | MF):
+        pytest.skip("it has no gradient step")
+    programs = lowered_steps(name, split, platform, monkeypatch)
     assert programs
     assert not any("callback" in program for program in programs)
 
@@ -120,3 +126,11 @@ def test_awkward_users_and_items(name, pairs):
     assert rcf.evaluate(model, split, 10).summary["recall@10"] == 0.75
     lengths = model.recommend(k=10).groupby("user").size().to_dict()
     assert lengths == {"one": 3, "two": 2, "three": 1}
+
+
+@pytest.mark.parametrize("name", ["multvae", "neumf"])
+@pytest.mark.parametrize("platform", ["tpu", "cuda"])
+def test_bfloat16_reaches_the_products(name, platform, split, monkeypatch):
+    for precision, expected in (("default", False), ("bfloat16", True)):
+        [program] = lowered_steps(name, split, platform, monkeypatch, precision=precision)
+        assert ("lhs_precision_type = bf16" in program) == expected
