@@ -7,6 +7,7 @@ from rcf_jax.corruption import drawing
 from rcf_jax.corruption.knowledge import Knowledge
 from rcf_jax.corruption.profiles import Attack, Entries
 from rcf_jax.corruption.threat import register
+from rcf_jax.kernels.rows import with_values
 from rcf_jax.settings import setting
 
 _DIM = 8
@@ -45,11 +46,11 @@ def _predicted(
 ) -> Entries:
     """Uniform fillers, rated by alternating least squares on what the item means leave."""
     seen, star = known.data.seen, known.scale.star
-    residuals = _with_values(seen, known.residuals / star)
+    residuals = with_values(seen, known.residuals / star)
     items = rng.normal(0, 0.3, (seen.shape[1], _DIM))
     for _ in range(_SWEEPS):
         items = _ridge(seen.T, residuals.T, _ridge(seen, residuals, items))
-    answers = _with_values(held, (probes.rating - known.item_means[probes.item]) / star)
+    answers = with_values(held, (probes.rating - known.item_means[probes.item]) / star)
     tastes = _ridge(held, answers, items)
     is_other = np.bincount(known.others, minlength=len(items))
     profile, item = drawing.new_items(counts, is_other, held, rng)
@@ -78,7 +79,3 @@ def _ridge(mask: sparse.sparray, values: sparse.sparray, table: np.ndarray) -> n
     squares = np.einsum("ia,ib->iab", table, table).reshape(len(table), -1)
     grams = (mask @ squares).reshape(-1, _DIM, _DIM) + _RIDGE * np.eye(_DIM)
     return np.linalg.solve(grams, (values @ table)[..., None])[..., 0]
-
-
-def _with_values(matrix: sparse.csr_array, values: np.ndarray) -> sparse.csr_array:
-    return sparse.csr_array((values, matrix.indices, matrix.indptr), matrix.shape)

@@ -71,7 +71,7 @@ def _by_gathering(rows: Rows, table: jax.Array) -> jax.Array:
 def _by_slabs(
     sums: Callable[..., jax.Array], rows: Rows, table: jax.Array, cells: int, *columns: jax.Array
 ) -> jax.Array:
-    """Adds up by row what `sums` gives for each chunk, from its row, items, values and `columns`."""
+    """Adds up by row what `sums` makes of each chunk's row, items, values and `columns`."""
 
     def add_slab(total: jax.Array, slab: tuple[jax.Array, ...]) -> tuple[jax.Array, None]:
         row, *others = slab

@@ -95,9 +95,10 @@ class Report:
         harms = harms.sort_values("kind", key=lambda kinds: kinds.map(_HARMS.index), kind="stable")
         levels = harms.groupby("threat", sort=False)["level"].max()
         rows = {}
-        for model in self.of(dataset, *_HARMS)["model"].unique():
+        for clean in self.of(dataset, "clean").itertuples():
+            model, metric = clean.model, summary.metric_title(clean.measure)
             own, floor = (each[each["model"] == model] for each in (harms, floors))
-            rows[model] = [_accuracy(own)] + [
+            rows[model] = [Cell(f"{clean.mean:.4f}", _margin(clean, "{:.4f}"), metric)] + [
                 _harm(
                     own[(own["threat"] == name) & (own["level"] == level)],
                     floor[floor["threat"] == name],
@@ -134,13 +135,6 @@ def _plots(report: Report, dataset: str) -> Any:
     results = report.of(dataset, *_HARMS, "retrain")
     for title, draw in curves.figures(results, report.k):
         yield title, page.svg(draw, width=13.5)
-
-
-def _accuracy(rows: pd.DataFrame) -> Cell:
-    metrics = rows[(rows["measure"] == "rmse") | rows["measure"].str.startswith("ndcg@")]
-    for row in metrics[metrics["level"] == 0].itertuples():
-        return Cell(f"{row.mean:.4f}", _margin(row, "{:.4f}"), summary.metric_title(row.measure))
-    return Cell()
 
 
 def _harm(rows: pd.DataFrame, floors: pd.DataFrame) -> Cell:

@@ -121,3 +121,15 @@ def test_on_whole_histories_items_are_weighed_and_users_are_not():
     factor = np.asarray(Reweighted(0.5)(losses, None, 1.0)[0])
     np.testing.assert_allclose(np.bincount(user, factor), [3, 3], 1e-5)
     assert factor[0] > factor[1] > factor[2]
+
+
+def test_reusing_the_adversarys_gradient_changes_nothing():
+    given, wrapped = (
+        arguments([0, 1, 2], [0, 2, 4], [2, 1, 5]),
+        Adversarial(Pairwise(Dot(), 0.3), 0.5, 2.0, ROWS),
+    )
+    slow, fast = (
+        jax.value_and_grad(lambda params, each=each: each(params, *given).total())(PARAMS)
+        for each in (wrapped, wrapped.replace(is_reweighted=False))
+    )
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, 1e-5, 1e-6), slow, fast)

@@ -97,6 +97,13 @@ class Bench:
         described = [self._described(dose) for dose in doses]
         return self._kept(compute, self._job(subject), "retrained", described, self.suite.k)
 
+    def accuracy(self, subject: Subject) -> Figures:
+        def compute() -> Figures:
+            clean = self._behaviour(subject)
+            return {clean.metric: clean.accuracy}
+
+        return self._kept(compute, self._job(subject), "accuracy", self.suite.k)
+
     def unharmed(self, subject: Subject, dose: Dose) -> Figures:
         """The clean model's own figures, with the dose's targets."""
 

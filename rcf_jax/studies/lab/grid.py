@@ -125,6 +125,9 @@ class _Plan:
         for label, subject in self.subjects.items():
             say("%s on %s, seed %d: clean", label, self.dataset.label, seed)
             with failed.surviving(f"{label} on {self.dataset.label}, seed {seed}"):
+                [(metric, value)] = bench.accuracy(subject).items()
+                heading = {"model": label, "kind": "clean", "threat": "none", "level": 0.0}
+                yield heading | {"target": "", "measure": metric, "value": value}
                 own = [(t, dose) for t, dose in nothing if t.bears_on(subject.method, dose.rows)]
                 floors = bench.retrained(subject, [dose for _, dose in own]) if own else []
                 for (trial, dose), floor in zip(own, floors, strict=True):
