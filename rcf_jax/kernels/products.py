@@ -80,7 +80,8 @@ def _by_slabs(
     chunks = math.gcd(len(rows.item) // CHUNK, power_of_two(cells / table.shape[1]))
     entries = rows.row, rows.item, rows.value, *columns
     slabs = tuple(each.reshape(-1, chunks, CHUNK) for each in entries)
-    return lax.scan(add_slab, jnp.zeros((len(rows.user), table.shape[1]), table.dtype), slabs)[0]
+    width = jax.eval_shape(sums, slabs[0][0, :, 0], *(each[0] for each in slabs[1:])).shape[1]
+    return lax.scan(add_slab, jnp.zeros((len(rows.user), width), table.dtype), slabs)[0]
 
 
 def residual_product(rows: Rows, targets: Any, left: jax.Array, table: jax.Array) -> jax.Array:
@@ -99,6 +100,21 @@ def residual_product(rows: Rows, targets: Any, left: jax.Array, table: jax.Array
     return lax.platform_dependent(
         cpu=lambda: _by_slabs(sums, rows, table, _GATHERED_CELLS // CHUNK, targets),
         default=in_two_passes,
+    )
+
+
+def squared_products(rows: Rows, left: jax.Array, table: jax.Array) -> jax.Array:
+    """For each row x and its p in `left`, Σ xᵢ (p·qᵢ)², as a column."""
+
+    def sums(row: jax.Array, item: jax.Array, value: jax.Array) -> jax.Array:
+        found = jnp.einsum("cwd,cd->cw", take(table, item), take(left, row))
+        return (value * found**2).sum(axis=1, keepdims=True)
+
+    return lax.platform_dependent(
+        cpu=lambda: _by_slabs(sums, rows, table, _GATHERED_CELLS // CHUNK),
+        default=lambda: row_sums(rows, rows.value * sampled_product(rows, left, table) ** 2)[
+            :, None
+        ],
     )
 
 

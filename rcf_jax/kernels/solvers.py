@@ -134,8 +134,14 @@ def ridge_rows(
     residual = products.residual_product(rows, targets, start, table) - diagonal * start
     error = dot(residual, scale * residual)
     enough = jnp.maximum(_TOLERANCE**2 * error, 1e-30)
-    return lax.while_loop(
-        lambda search: (search.steps < max_steps) & (search.error > enough).any(),
+    last = lax.while_loop(
+        lambda search: (search.steps < max_steps - 1) & (search.error > enough).any(),
         step,
         _Search(jnp.int32(0), start, residual, scale * residual, error),
-    ).solution
+    )
+    # The last step needs only its length, which is less work than the next residual.
+    curvature = products.squared_products(rows, last.direction, table)
+    curvature += dot(last.direction, diagonal * last.direction)
+    return (
+        last.solution + jnp.where(last.error > enough, last.error / curvature, 0) * last.direction
+    )

@@ -50,7 +50,7 @@ class IALS(Method):
     unobserved_weight: float = setting(_unobserved_weight, above=0, step=2, search=(0.002, 2))
     penalty: float = setting(_penalty, above=0, step=1.4, search=(0.0005, 0.2))
     epochs: int = setting(12, at_least=1)
-    solver_steps: int = setting(2, at_least=1)
+    solver_steps: int = setting(1, at_least=1)
 
     def init(self, data: Interactions, key: jax.Array) -> Params:
         items = 0.1 / self.dim**0.5 * jax.random.normal(key, (data.shape[1], self.dim))
