@@ -7,7 +7,7 @@ python -m experiments.compare --study=study.toml
 from absl import flags
 
 import rcf_jax as rcf
-from experiments import binary, data_flags, study_flags
+from experiments import binary, data_flags, host_flags, study_flags
 from rcf_jax.reports import terminal
 
 _OPTIONS = (
@@ -20,8 +20,9 @@ _OPTIONS = (
     flags.DEFINE_float("false_below", None, "Lower-rated rows are trained on, but not targets."),
     flags.DEFINE_list("variants", None, "Run only the variants with these labels."),
     flags.DEFINE_list("datasets", None, "Run and show only the data sets with these labels."),
+    flags.DEFINE_bool("side_by_side", None, "Train seeds at once. By default where it is faster."),
 )
-for module in (binary, data_flags, study_flags):
+for module in (binary, data_flags, host_flags, study_flags):
     flags.adopt_module_key_flags(module)
 
 
@@ -33,4 +34,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    binary.launch(main)
+    binary.launch(main, host_flags.join)

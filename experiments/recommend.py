@@ -3,7 +3,6 @@
 python -m experiments.recommend --workdir=out --users=1,2 --k=10
 """
 
-import pathlib
 import sys
 from typing import Any
 
@@ -12,6 +11,7 @@ from absl import flags
 
 import rcf_jax as rcf
 from experiments import binary
+from rcf_jax import files
 from rcf_jax.reports import export, summary, terminal
 from rcf_jax.serving import storage
 from rcf_jax.studies.running import MODEL
@@ -32,7 +32,7 @@ flags.adopt_module_key_flags(binary)
 def main() -> None:
     if binary.WORKDIR.value is None:
         raise rcf.InputError("Which model? Give the folder of a run as --workdir.")
-    folder = pathlib.Path(binary.WORKDIR.value).expanduser()
+    folder = files.path_of(binary.WORKDIR.value)
     model = rcf.restore(folder if storage.is_model(folder) else folder / MODEL)
     request: dict[str, Any] = {flag.name: flag.value for flag in _REQUEST}
     parts = model.recommend_in_parts(**request)

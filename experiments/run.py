@@ -6,7 +6,7 @@ python -m experiments.run --model=multvae --dataset=ratings.csv --workdir=out
 from absl import flags
 
 import rcf_jax as rcf
-from experiments import binary, data_flags, method_flags
+from experiments import binary, data_flags, host_flags, method_flags
 from rcf_jax.reports import terminal
 from rcf_jax.studies.presets import with_preset
 
@@ -15,7 +15,11 @@ _CUTOFFS = flags.DEFINE_list("cutoffs", None, "List lengths. 10,20,50,100, or no
 _REFIT = flags.DEFINE_bool(
     "refit", False, "Train again on training plus validation before the test."
 )
-for module in (binary, data_flags, method_flags):
+_MONITORS = (
+    flags.DEFINE_bool("tensorboard", False, "Write learning curves to the work folder."),
+    flags.DEFINE_bool("profile", False, "Write a JAX trace of the first epochs there."),
+)
+for module in (binary, data_flags, host_flags, method_flags):
     flags.adopt_module_key_flags(module)
 
 
@@ -30,10 +34,11 @@ def main() -> None:
         cutoffs=_CUTOFFS.value,
         refit=_REFIT.value,
         code=binary.PLUGINS.value,
+        **binary.given(_MONITORS),
     )
     terminal.print_run(run.record, run.examples)
     print(f"The model, metrics.json and report.html are in {run.folder}")
 
 
 if __name__ == "__main__":
-    binary.launch(main)
+    binary.launch(main, host_flags.join)

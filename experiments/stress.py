@@ -7,7 +7,7 @@ python -m experiments.stress --study=study.toml
 from absl import flags
 
 import rcf_jax as rcf
-from experiments import binary, data_flags, study_flags
+from experiments import binary, data_flags, host_flags, study_flags
 from rcf_jax.corruption import THREATS
 from rcf_jax.reports import terminal
 
@@ -24,7 +24,7 @@ _OPTIONS = (
     flags.DEFINE_bool("relative", None, "They are shares of the norms, unless --norelative."),
     flags.DEFINE_list("parts", None, "The parameters to perturb, such as items."),
 )
-for module in (binary, data_flags, study_flags):
+for module in (binary, data_flags, host_flags, study_flags):
     flags.adopt_module_key_flags(module)
 
 
@@ -36,4 +36,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    binary.launch(main)
+    binary.launch(main, host_flags.join)

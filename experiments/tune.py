@@ -8,7 +8,7 @@ from typing import Any
 from absl import flags
 
 import rcf_jax as rcf
-from experiments import binary, data_flags, method_flags
+from experiments import binary, data_flags, host_flags, method_flags
 from rcf_jax.methods.method import method_of
 from rcf_jax.reports import summary
 from rcf_jax.studies import tuning
@@ -16,7 +16,7 @@ from rcf_jax.studies import tuning
 _TRIALS = flags.DEFINE_integer("trials", tuning.TRIALS, "The trials in all, with earlier ones.")
 _SECONDS = flags.DEFINE_float("seconds", None, "Start no trial once they have taken this long.")
 _PRESET = flags.DEFINE_string("preset", None, "Where to write the preset, beside the work folder.")
-for module in (binary, data_flags, method_flags):
+for module in (binary, data_flags, host_flags, method_flags):
     flags.adopt_module_key_flags(module)
 
 
@@ -39,4 +39,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    binary.launch(main)
+    binary.launch(main, host_flags.join)

@@ -19,6 +19,8 @@ from rcf_jax.studies.lab.grid import Stress, stress
 from rcf_jax.studies.running import Run, run
 from rcf_jax.studies.tuning import Tuning, tune
 from rcf_jax.training.devices import cache_compilations, use_accelerator
+from rcf_jax.training.hosts import join_cluster, join_hosts
+from rcf_jax.training.mesh import use_devices
 
 __all__ = [
     "METHODS",
@@ -43,6 +45,8 @@ __all__ = [
     "evaluate",
     "fit",
     "generate",
+    "join_cluster",
+    "join_hosts",
     "load",
     "perturb",
     "register",
@@ -53,4 +57,5 @@ __all__ = [
     "stress",
     "tune",
     "use_accelerator",
+    "use_devices",
 ]

@@ -3,8 +3,6 @@
 import functools
 import json
 import logging
-import pathlib
-import shutil
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
@@ -18,7 +16,7 @@ from rcf_jax.evaluation.validation import Goal, Judge, judge_of
 from rcf_jax.methods.method import Method, method_of
 from rcf_jax.serving.model import Model
 from rcf_jax.settings import Settings, rounded, setting
-from rcf_jax.training import loop
+from rcf_jax.training import hosts, loop, monitoring
 from rcf_jax.training.checkpoints import Checkpoints
 from rcf_jax.training.phases import Phase
 from rcf_jax.training.progress import progress_bar
@@ -59,12 +57,14 @@ def fit(
 class Trainer(Settings):
     """`fit`, able to resume from a folder that its caller keeps for this one job.
 
-    `watch` is called after every epoch, and may raise to end the training.
+    `watch` is called after every epoch, and may raise to end the training. `curves` is a folder
+    for TensorBoard, in which each training of the job is a run.
     """
 
     seed: int = setting(0, at_least=0, below=2**32)
     progress: bool = True
-    folder: pathlib.Path | None = None
+    folder: files.Path | None = None
+    curves: files.Path | None = None
     watch: Callable[[loop.Epoch], None] | None = None
 
     def fit(
@@ -139,9 +139,7 @@ class Trainer(Settings):
             tried = ", ".join(f"{name}={value:g}" for name, value in values.items())
             _log.info("%s with %s: validation %.4f", method.name, tried, trained.score)
             if ledger:
-                ledger.parent.mkdir(parents=True, exist_ok=True)
-                files.write_json(ledger, trials)
-                shutil.rmtree(ledger.parent / stage, ignore_errors=True)
+                hosts.once(_close_trial, ledger, trials, stage)
             return sign * trained.score
 
         for name, step in steps.items():
@@ -158,10 +156,14 @@ class Trainer(Settings):
         judge: Judge | None = None,
         stops: Sequence[int] | None = None,
     ) -> loop.Trained:
-        with progress_bar(f"{method.name} {stage}", self.progress) as show:
+        with (
+            progress_bar(f"{method.name} {stage}", self.progress) as show,
+            monitoring.curves(self.curves and self.curves / stage) as plot,
+        ):
 
             def report(phase: Phase, epoch: loop.Epoch) -> None:
                 show(phase, epoch)
+                plot(epoch)
                 if self.watch:
                     self.watch(epoch)
 
@@ -189,6 +191,12 @@ class Trainer(Settings):
             "trials": trials,
             "curve": [epoch._asdict() for epoch in trained.curve],
         }
+
+
+def _close_trial(ledger: files.Path, trials: list[Any], stage: str) -> None:
+    ledger.parent.mkdir(parents=True, exist_ok=True)
+    files.write_json(ledger, trials)
+    files.remove_folder(ledger.parent / stage)
 
 
 def _roles(

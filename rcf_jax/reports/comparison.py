@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import pathlib
 import re
 from typing import Any, NamedTuple
 
@@ -59,7 +58,7 @@ class Report:
         return [_table(dataset, protocol, rows) for (dataset, protocol), rows in groups]
 
 
-def write(report: Report, folder: pathlib.Path) -> None:
+def write(report: Report, folder: files.Path) -> None:
     csv, *others = (folder / name for name in FILES)
     export.write(iter([pa.Table.from_pandas(report.results, preserve_index=False)]), csv)
     html = page.fill("comparison.html", report=report, legend=LEGEND)

@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import pathlib
 from collections.abc import Callable, Iterator
 from typing import IO
 
@@ -49,17 +48,17 @@ _WRITERS: dict[str, Writer] = {
 }
 
 
-def checked_path(path: files.PathLike) -> pathlib.Path:
-    """`path`, if its ending names a format."""
-    path = pathlib.Path(path).expanduser()
+def checked_path(place: files.PathLike) -> files.Path:
+    """The path, if its ending names a format."""
+    path = files.path_of(place)
     if path.suffix.lower() not in _WRITERS:
         raise InputError(f"The format of {path} is unknown. End its name in {', '.join(_WRITERS)}.")
     return path
 
 
-def write(tables: Iterator[pa.Table], path: files.PathLike) -> None:
+def write(tables: Iterator[pa.Table], place: files.PathLike) -> None:
     """Writes in the format that the file's ending names."""
-    path = checked_path(path)
+    path = checked_path(place)
     path.parent.mkdir(parents=True, exist_ok=True)
     with files.replacing(path) as file:
         _WRITERS[path.suffix.lower()](tables, file)

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import math
-import pathlib
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -119,7 +118,7 @@ class Report:
         return grid
 
 
-def write(report: Report, folder: pathlib.Path) -> None:
+def write(report: Report, folder: files.Path) -> None:
     runs, results, as_json, html = (folder / name for name in FILES)
     for frame, path in ((report.runs, runs), (report.results, results)):
         export.write(iter([pa.Table.from_pandas(frame, preserve_index=False)]), path)

@@ -5,13 +5,11 @@ holds a whole model, old or new, at every moment.
 """
 
 import json
-import pathlib
 import re
 import secrets
 import zipfile
 from typing import Any
 
-import filelock
 import jax
 import numpy as np
 import pyarrow as pa
@@ -24,6 +22,7 @@ from rcf_jax.data.vocabulary import Vocabulary
 from rcf_jax.errors import InputError
 from rcf_jax.methods.method import METHODS, Method, method_of
 from rcf_jax.objectives.losses import Params
+from rcf_jax.training import hosts
 
 FORMAT = "rcf-jax model"
 FORMAT_VERSION = 1
@@ -32,7 +31,7 @@ _MANIFEST, _LOCK = "model.json", ".lock"
 _OWN_FILE = re.compile(r"\.?(arrays-[0-9a-f]{8}\.npz|model\.json(?=\.draft))(\.draft)?|\.lock")
 
 
-def is_model(folder: pathlib.Path) -> bool:
+def is_model(folder: files.Path) -> bool:
     try:
         return json.loads((folder / _MANIFEST).read_bytes())["format"] == FORMAT
     except (OSError, ValueError, KeyError, TypeError):
@@ -46,7 +45,16 @@ def write(
     history: Interactions,
     training: dict[str, Any],
 ) -> None:
-    folder = pathlib.Path(folder).expanduser()
+    hosts.once(_write, files.path_of(folder), method, params, history, training)
+
+
+def _write(
+    folder: files.Path,
+    method: Method,
+    params: Params,
+    history: Interactions,
+    training: dict[str, Any],
+) -> None:
     unused = folder.is_dir() and all(_OWN_FILE.fullmatch(path.name) for path in folder.iterdir())
     if folder.exists() and not unused and not is_model(folder):
         raise InputError(f"{folder} exists and is not a saved model. Choose a new or empty folder.")
@@ -74,7 +82,7 @@ def write(
         "training": training,
     }
     folder.mkdir(parents=True, exist_ok=True)
-    with filelock.FileLock(folder / _LOCK):  # two saves must not remove each other's archives
+    with files.locked(folder / _LOCK):  # two saves must not remove each other's archives
         with files.replacing(folder / archive) as file:
             np.savez(file, allow_pickle=False, **traverse_util.flatten_dict(tree, sep="/"))
         files.write_json(folder / _MANIFEST, manifest)
@@ -83,7 +91,7 @@ def write(
                 path.unlink()
 
 
-def read_manifest(folder: pathlib.Path) -> dict[str, Any]:
+def read_manifest(folder: files.Path) -> dict[str, Any]:
     if not is_model(folder):
         hint = f"Use {folder / 'model'}." if is_model(folder / "model") else "Train one first."
         raise InputError(f"{folder} is not a saved model. {hint}")
@@ -99,7 +107,7 @@ def read_manifest(folder: pathlib.Path) -> dict[str, Any]:
 def read(
     folder: files.PathLike, kind: type[Method] | None = None
 ) -> tuple[Method, Params, Interactions, dict[str, Any]]:
-    folder = pathlib.Path(folder).expanduser()
+    folder = files.path_of(folder)
     manifest = read_manifest(folder)
     if kind is None and manifest["method"] not in METHODS:
         raise InputError(
@@ -107,7 +115,10 @@ def read(
             "Import the code that registers it, name that file with --plugin, or pass its class."
         )
     try:
-        with np.load(folder / manifest["arrays"], allow_pickle=False) as archive:
+        with (
+            (folder / manifest["arrays"]).open("rb") as file,
+            np.load(file, allow_pickle=False) as archive,
+        ):
             tree = traverse_util.unflatten_dict(dict(archive), sep="/")
     except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
         raise InputError(

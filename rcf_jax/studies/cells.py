@@ -6,8 +6,6 @@ another study or another machine.
 
 import dataclasses
 import json
-import pathlib
-import shutil
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -23,6 +21,7 @@ from rcf_jax.methods.method import Method
 from rcf_jax.serving.model import Model
 from rcf_jax.studies import jobs, tuning, workfolder
 from rcf_jax.studies.presets import Preset
+from rcf_jax.training import hosts
 
 _RECORD = b"rcf_jax"
 _KEY_LENGTH = 16
@@ -39,7 +38,7 @@ class Cell(NamedTuple):
 class Store:
     """The cells and presets of a work folder. What is missing is computed only if `compute`."""
 
-    folder: pathlib.Path
+    folder: files.Path
     figures: Sequence[str]
     refit: bool
     code: jobs.Code
@@ -71,8 +70,8 @@ class Store:
         trainer = Trainer(seed=seed, progress=self.progress, folder=checkpoints)
         model = jobs.timed_fit(trainer, method, split, self.refit)
         for path, test in zip(paths, tests, strict=True):
-            self._write(path, model, test)
-        shutil.rmtree(checkpoints, ignore_errors=True)
+            hosts.once(_write, path, self._tested(model, test))
+        hosts.once(files.remove_folder, checkpoints)
         return list(map(self._read, paths))
 
     def _code(self, method: Method) -> jobs.Code:
@@ -82,13 +81,13 @@ class Store:
         job = jobs.identity(method, split, seed, refit, self._code(method))
         return job | {"derived settings": method.suited_to(split.train).settings}
 
-    def _path(self, job: dict[str, Any], split: Split) -> pathlib.Path:
+    def _path(self, job: dict[str, Any], split: Split) -> files.Path:
         test = jobs.fingerprints(split.test, split.test.history, split.test.negatives)
         title = f"{job['method']}-seed{job['seed']}"
         name = workfolder.name(title, [job, split.protocol, test], _KEY_LENGTH)
         return self.folder / "cells" / f"{name}.parquet"
 
-    def _write(self, path: pathlib.Path, model: Model, split: Split) -> None:
+    def _tested(self, model: Model, split: Split) -> pa.Table:
         # The usual cut-offs are kept too, so that showing another rarely needs a new training.
         asked = [int(name.partition("@")[2]) for name in self.figures if "@" in name]
         result = results.evaluate(model, split, [*results.CUTOFFS, *asked] if asked else None)
@@ -103,15 +102,12 @@ class Store:
             "versions": jobs.versions(),
         }
         table = pa.Table.from_pandas(result.per_user, preserve_index=False)
-        table = table.replace_schema_metadata({_RECORD: json.dumps(record)})
-        path.parent.mkdir(exist_ok=True)
-        with files.replacing(path) as file:
-            parquet.write_table(table, file, compression="zstd")
+        return table.replace_schema_metadata({_RECORD: json.dumps(record)})
 
-    def _read(self, path: pathlib.Path) -> Cell | None:
+    def _read(self, path: files.Path) -> Cell | None:
         """None for a file that is missing, was copied only in part, or lacks a cut-off."""
         try:
-            with parquet.ParquetFile(path) as file:
+            with parquet.ParquetFile(pa.BufferReader(path.read_bytes())) as file:
                 record = json.loads(file.metadata.metadata[_RECORD])
                 table = file.read(["user", "ratings", *self.figures])
         except (FileNotFoundError, pa.ArrowInvalid):
@@ -119,3 +115,9 @@ class Store:
         if not record["test"].keys() >= set(self.figures):
             return None
         return Cell(record, table.to_pandas().set_index("user"))
+
+
+def _write(path: files.Path, table: pa.Table) -> None:
+    path.parent.mkdir(exist_ok=True)
+    with files.replacing(path) as file:
+        parquet.write_table(table, file, compression="zstd")

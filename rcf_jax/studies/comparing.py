@@ -4,10 +4,10 @@ import collections
 import contextlib
 import dataclasses
 import functools
+import itertools
 import logging
-import pathlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -15,13 +15,17 @@ from rcf_jax import files
 from rcf_jax.data.interactions import Interactions
 from rcf_jax.data.splits import Split
 from rcf_jax.errors import InputError, unknown_name
+from rcf_jax.methods.gradient import GradientMethod
 from rcf_jax.methods.method import Method
+from rcf_jax.methods.mf import MF
 from rcf_jax.reports import comparison, summary
 from rcf_jax.reports.comparison import Report
+from rcf_jax.settings import checked
 from rcf_jax.studies import cells, cleaning, jobs, plan, tabulating, workfolder
 from rcf_jax.studies.datasets import Dataset, with_clean_rows
 from rcf_jax.studies.plan import Study, Variant
 from rcf_jax.studies.presets import MethodLike
+from rcf_jax.training import hosts, replicas
 
 _log = logging.getLogger("rcf_jax")
 
@@ -30,7 +34,7 @@ _log = logging.getLogger("rcf_jax")
 class Comparison(Report):
     """A study's `results` and `failures`, and the folder that holds its tables."""
 
-    folder: pathlib.Path
+    folder: files.Path
 
 
 def compare(
@@ -41,6 +45,7 @@ def compare(
     variants: Sequence[str] | None = None,
     datasets: Sequence[str] | None = None,
     clean: str | None = None,
+    side_by_side: bool | None = None,
     code: jobs.Code = (),
     progress: bool = True,
     **options: Any,
@@ -57,11 +62,14 @@ def compare(
         variants: The labels to run. Other variants are shown as far as they are finished.
         datasets: The labels to run and show.
         clean: A cleaner. Each variant is then run a second time, on cleaned training rows.
+        side_by_side: Whether gradient methods train several seeds at once. By default they do
+            where that should be faster.
         code, progress: As for `run`.
         **options: Keys of a study file, such as `seeds`, or of its data sets, such as `protocol`
             and `data_dir`. They override the file's.
     """
     design, name = plan.design(Study, "compare", study, data, clean, options)
+    side_by_side = checked("side_by_side", side_by_side, bool | None)
     running = _chosen("variant", design.variants, variants)
     used = [
         dataset
@@ -80,7 +88,7 @@ def compare(
             if variant.runs_on(dataset) and (method := variant.method(dataset)[0]).predicts_ratings:
                 method.suited_to(split.train)
 
-    folder = pathlib.Path(workdir or f"runs/{workfolder.name(name)}").expanduser()
+    folder = files.path_of(workdir or f"runs/{workfolder.name(name)}")
     store = cells.Store(
         folder=folder,
         figures=design.figures,
@@ -88,13 +96,23 @@ def compare(
         code=[*code, *design.plugins],
         progress=progress,
     )
-    runner = _Runner(design, store, {variant.label for variant in running})
+    runner = _Runner(design, store, {variant.label for variant in running}, side_by_side)
     with workfolder.claim(folder, {"command": "compare"}, comparison.FILES):
         results = [row for dataset in used for row in runner.rows(dataset, loaded.pop(dataset))]
         frame = pd.DataFrame(results, columns=comparison.COLUMNS)
         done = Comparison(design.title, design.notes, frame, runner.failures.lines, folder)
-        comparison.write(done, folder)
+        hosts.once(comparison.write, done, folder)
     return done
+
+
+class _Seed(NamedTuple):
+    """What a seed decides. `seen_by` gives a split as a variant's treatment leaves it."""
+
+    number: int
+    split: Split
+    tests: dict[str, Split]
+    methods: dict[str, Method]
+    seen_by: Callable[..., Split]
 
 
 @dataclasses.dataclass
@@ -104,30 +122,22 @@ class _Runner:
     study: Study
     store: cells.Store
     running: set[str]
+    side_by_side: bool | None
     failures: jobs.Failures = dataclasses.field(default_factory=jobs.Failures)
 
     def rows(self, dataset: Dataset, data: Interactions) -> Iterator[dict[str, Any]]:
         variants = {each.label: each for each in self.study.variants if each.runs_on(dataset)}
         found: dict[tuple[str, str], dict[int, cells.Cell]] = collections.defaultdict(dict)
-        tuned_for = None
-        for seed in range(self.study.seeds):
-            split, tests = dataset.splits(data, seed, self.study.predicts_ratings)
-            seen_by = functools.cache(functools.partial(_seen_by, seed=seed))
-            # Another split's training and validation rows would hold this one's test rows.
-            if (test_rows := split.test.fingerprint()) != tuned_for:
-                tuned_for = test_rows
-                methods = dict(self._methods(variants.values(), dataset, split, seen_by))
-            for label, method in methods.items():
-                if label in self.running and self.store.progress:
-                    _log.info("%s on %s, seed %d", label, dataset.label, seed)
-                with self._surviving(label, f"{dataset.label}, seed {seed}"):
-                    own, *ranked = (
-                        seen_by(variants[label].treatment, s) for s in (split, *tests.values())
-                    )
-                    tested = self.store.cells(method, own, ranked, seed, label in self.running)
-                    for ranking, cell in zip(tests, tested, strict=True):
-                        if cell is not None:
-                            found[ranking, label][seed] = cell
+        seeds = self._seeds(variants.values(), dataset, data)
+        width = replicas.width(len(data), self.side_by_side)
+        while wave := list(itertools.islice(seeds, width)):
+            tests = wave[0].tests
+            for label, variant in variants.items():
+                for seed, outcome in self._started(variant, dataset, wave):
+                    with self._surviving(label, f"{dataset.label}, seed {seed}"):
+                        for ranking, cell in zip(tests, outcome(), strict=True):
+                            if cell is not None:
+                                found[ranking, label][seed] = cell
 
         for ranking, test in tests.items():
             table = {label: found[ranking, label] for label in variants if found[ranking, label]}
@@ -142,6 +152,41 @@ class _Runner:
             for row in tabulating.rows(table, self.study.figures, self.study.baseline):
                 published = variants[row["variant"]].published(dataset).get(ranking, {})
                 yield heading | row | {"published": published.get(row["metric"], float("nan"))}
+
+    def _seeds(
+        self, variants: Iterable[Variant], dataset: Dataset, data: Interactions
+    ) -> Iterator[_Seed]:
+        tuned_for = None
+        for seed in range(self.study.seeds):
+            split, tests = dataset.splits(data, seed, self.study.predicts_ratings)
+            seen_by = functools.cache(functools.partial(_seen_by, seed=seed))
+            # Another split's training and validation rows would hold this one's test rows.
+            if (test_rows := split.test.fingerprint()) != tuned_for:
+                tuned_for = test_rows
+                methods = dict(self._methods(variants, dataset, split, seen_by))
+            yield _Seed(seed, split, tests, methods, seen_by)
+
+    def _started(
+        self, variant: Variant, dataset: Dataset, wave: Sequence[_Seed]
+    ) -> Iterator[tuple[int, Callable[[], list[cells.Cell | None]]]]:
+        """For each seed, a function that gives the variant's cells, or raises its failure."""
+        label, compute = variant.label, variant.label in self.running
+        wave = [seed for seed in wave if label in seed.methods]
+        descends = all(isinstance(seed.methods[label], GradientMethod | MF) for seed in wave)
+        together = compute and descends and len(wave) > 1
+
+        def cells_of(seed: _Seed) -> list[cells.Cell | None]:
+            if compute and self.store.progress:
+                _log.info("%s on %s, seed %d", label, dataset.label, seed.number)
+            splits = (seed.split, *seed.tests.values())
+            own, *ranked = (seed.seen_by(variant.treatment, split) for split in splits)
+            has_bar = self.store.progress and (not together or seed is wave[0])
+            store = dataclasses.replace(self.store, progress=has_bar)
+            return store.cells(seed.methods[label], own, ranked, seed.number, compute)
+
+        work = [functools.partial(cells_of, seed) for seed in wave]
+        outcomes = replicas.side_by_side(work) if together else work
+        return zip((seed.number for seed in wave), outcomes, strict=True)
 
     def _methods(
         self,

@@ -26,7 +26,7 @@ from rcf_jax.methods.method import Method
 from rcf_jax.serving.model import Model
 from rcf_jax.settings import Settings
 from rcf_jax.studies import workfolder
-from rcf_jax.training import devices
+from rcf_jax.training import devices, replicas
 
 Code = Sequence[files.PathLike]
 
@@ -104,7 +104,9 @@ def timed_fit(trainer: Trainer, method: Method, split: Split, refit: bool) -> Mo
     """The model, with the seconds that it took and the device among its `training` facts."""
     started = time.monotonic()
     model = trainer.fit(method, split.train, split.validation, refit and split.train_and_validation)
-    facts = {"seconds": round(time.monotonic() - started, 2), "device": devices.describe_device()}
+    sharers = team.size if (team := replicas.team()) else 1
+    seconds = (time.monotonic() - started) / sharers
+    facts = {"seconds": round(seconds, 2), "device": devices.describe_device()}
     return dataclasses.replace(model, training=model.training | facts)
 
 

@@ -1,6 +1,5 @@
 """Presets: a method's tuned settings and how they were found, in a small TOML file."""
 
-import pathlib
 import tomllib
 from typing import Any, NamedTuple, Self
 
@@ -29,7 +28,7 @@ class Preset(NamedTuple):
             )
         return cls(**content)
 
-    def write(self, path: pathlib.Path) -> None:
+    def write(self, path: files.Path) -> None:
         # TOML has no null, and a setting reads "none" as one.
         settings = {name: "none" if at is None else at for name, at in self.settings.items()}
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -56,8 +55,9 @@ def with_preset(
 
 
 def read_toml(path: files.PathLike, kind: str) -> dict[str, Any]:
+    path = files.path_of(path)
     try:
-        return tomllib.loads(pathlib.Path(path).expanduser().read_text(encoding="utf-8-sig"))
+        return tomllib.loads(path.read_bytes().decode("utf-8-sig"))
     except OSError as error:
         raise InputError(f"Cannot read the {kind} {path}: {error.strerror}. Check it.") from None
     except ValueError as error:

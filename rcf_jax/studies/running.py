@@ -2,10 +2,9 @@
 
 import dataclasses
 import logging
-import pathlib
-import shutil
 from typing import Any
 
+import jax
 import pandas as pd
 
 from rcf_jax import files
@@ -18,11 +17,12 @@ from rcf_jax.reports import page
 from rcf_jax.serving import storage
 from rcf_jax.serving.model import Model, restore
 from rcf_jax.studies import jobs, workfolder
-from rcf_jax.training import devices
+from rcf_jax.training import devices, hosts, mesh, monitoring
 
 _log = logging.getLogger("rcf_jax")
 
 MODEL, _METRICS, _REPORT, _CHECKPOINTS = "model", "metrics.json", "report.html", "checkpoints"
+_TENSORBOARD, _PROFILE = "tensorboard", "profile"
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -37,7 +37,7 @@ class Run:
         examples: Recommendations for the first few users.
     """
 
-    folder: pathlib.Path
+    folder: files.Path
     model: Model
     result: results.Result
     record: dict[str, Any] = dataclasses.field(repr=False)
@@ -54,6 +54,8 @@ def run(
     refit: bool = False,
     code: jobs.Code = (),
     progress: bool = True,
+    tensorboard: bool = False,
+    profile: bool = False,
     **settings: Any,
 ) -> Run:
     """Leaves `metrics.json`, `report.html` and `model/` in `workdir`.
@@ -67,6 +69,8 @@ def run(
         cutoffs: As for `evaluate`.
         refit: Whether to train again on training plus validation before the test.
         code: Source files that the result depends on, beside the method's own.
+        tensorboard: Whether to write learning curves to `tensorboard/` as the training goes.
+        profile: Whether to write a JAX trace of the first three epochs to `profile/`.
     """
     results.require_split(split)
     method, trainer = method_of(method, settings), Trainer(seed=seed, progress=progress)
@@ -76,33 +80,43 @@ def run(
     results.require_targets(method, results.true_targets(split.test), split.protocol)
     job = jobs.identity(method, split, trainer.seed, refit, code)
     name = workfolder.name(f"{method.name}-{split.data.name}", job)
-    folder = pathlib.Path(workdir or f"runs/{name}").expanduser()
+    folder = files.path_of(workdir or f"runs/{name}")
 
-    with workfolder.claim(folder, job, (MODEL, _METRICS, _REPORT, _CHECKPOINTS)):
+    with (
+        workfolder.claim(folder, job, (MODEL, _METRICS, _REPORT, _CHECKPOINTS)),
+        monitoring.trace(folder / _PROFILE if profile else None) as watch,
+    ):
         if storage.is_model(folder / MODEL):
             model = _own_model(folder / MODEL, method, job)
             _log.info("%s already holds this model, so it is only tested.", folder)
         else:
             if (folder / _CHECKPOINTS).exists():
                 _log.info("Resuming the run in %s.", folder)
-            trainer = trainer.replace(folder=folder / _CHECKPOINTS)
+            curves = folder / _TENSORBOARD if tensorboard else None
+            trainer = trainer.replace(folder=folder / _CHECKPOINTS, curves=curves, watch=watch)
             model = jobs.timed_fit(trainer, method, split, refit)
             training = model.training | {"job": workfolder.digest(job)}
             model = dataclasses.replace(model, history=split.everything, training=training)
             model.save(folder / MODEL)
-        shutil.rmtree(folder / _CHECKPOINTS, ignore_errors=True)
+        hosts.once(files.remove_folder, folder / _CHECKPOINTS)
 
         # The job's identity vouches that these parameters never saw the test rows.
         untold = dataclasses.replace(model, history=split.train)
         result = results.evaluate(untold, split, cutoffs)
         record = _record(model, split, result, job)
         examples = model.recommend(model.history.user_ids.ids[:3], k=5)
-        files.write_json(folder / _METRICS, record)
-        files.write_text(folder / _REPORT, page.render(record, model.training["curve"], examples))
+        hosts.once(_report, folder, record, model, examples)
     return Run(folder, model, result, record, examples)
 
 
-def _own_model(folder: pathlib.Path, method: Method, job: dict[str, Any]) -> Model:
+def _report(
+    folder: files.Path, record: dict[str, Any], model: Model, examples: pd.DataFrame
+) -> None:
+    files.write_json(folder / _METRICS, record)
+    files.write_text(folder / _REPORT, page.render(record, model.training["curve"], examples))
+
+
+def _own_model(folder: files.Path, method: Method, job: dict[str, Any]) -> Model:
     """Any other model might have learned from the test rows."""
     if storage.read_manifest(folder)["training"].get("job") != workfolder.digest(job):
         raise InputError(f"{folder} was not saved by this run. Move it, or choose another workdir.")
@@ -133,4 +147,6 @@ def _record(
         },
         "versions": jobs.versions(),
         "device": devices.describe_device(),
+        "devices": len(mesh.training_devices()),
+        "processes": jax.process_count(),
     }

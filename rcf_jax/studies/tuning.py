@@ -3,7 +3,6 @@
 import dataclasses
 import json
 import logging
-import pathlib
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -20,6 +19,7 @@ from rcf_jax.settings import checked
 from rcf_jax.studies import jobs, search, workfolder
 from rcf_jax.studies.presets import MethodLike, Preset
 from rcf_jax.studies.search import Trial
+from rcf_jax.training import hosts
 from rcf_jax.training.loop import Epoch
 
 _log = logging.getLogger("rcf_jax")
@@ -39,7 +39,7 @@ class Tuning:
         trials: All that was tried, the defaults first.
     """
 
-    folder: pathlib.Path
+    folder: files.Path
     method: Method
     preset: Preset
     trials: list[Trial] = dataclasses.field(repr=False)
@@ -82,7 +82,7 @@ def tune(
     names = [name for name in method.search_ranges if name not in fixed]
     if not names:
         raise InputError(f"{method.name} has no setting left to tune. Fix fewer, or just run it.")
-    copies = [pathlib.Path(preset).expanduser()] if preset else []
+    copies = [files.path_of(preset)] if preset else []
     if copies and copies[0].exists():
         Preset.read(copies[0])  # only a preset may be replaced
     suited = method.suited_to(split.train)
@@ -92,7 +92,7 @@ def tune(
     job |= {"command": "tune", "ranges": {name: method.search_ranges[name] for name in names}}
     job["derived settings"] = suited.settings
     name = workfolder.name(f"tune-{method.name}-{split.data.name}", job)
-    folder = pathlib.Path(workdir or f"runs/{name}").expanduser()
+    folder = files.path_of(workdir or f"runs/{name}")
 
     with workfolder.claim(folder, job, (_LEDGER, PRESET)):
         ledger = folder / _LEDGER
@@ -100,11 +100,11 @@ def tune(
         done = [Trial(**trial) for trial in saved[:trials]]
         while len(done) < trials and sum(trial.seconds for trial in done) < budget:
             done.append(_next_trial(method, names, done, split, trainer))
-            files.write_json(ledger, [trial._asdict() for trial in done])
+            hosts.once(files.write_json, ledger, [trial._asdict() for trial in done])
             _log.info("Trial %d of %d: %s", len(done), trials, _described(done[-1]))
         best = _best_preset(method, fixed, done, split, trainer.seed)
         for path in (folder / PRESET, *copies):
-            best.write(path)
+            hosts.once(best.write, path)
     return Tuning(folder, method.replace(**best.settings), best, done)
 
 
@@ -127,7 +127,8 @@ def _next_trial(
 
     def ended(state: Any, score: float | None) -> Trial:
         settings = values if earlier else {name: getattr(suited, name) for name in values}
-        return Trial(settings, state, score, curve, round(time.monotonic() - started, 3))
+        seconds = hosts.agreed(round(time.monotonic() - started, 3))
+        return Trial(settings, state, score, curve, seconds)
 
     try:
         candidate = method.replace(**values) if earlier else method

@@ -1,17 +1,15 @@
-"""A folder that belongs to one job, and to one process at a time."""
+"""A folder that belongs to one job, and to one run of it at a time."""
 
 import contextlib
 import hashlib
 import json
-import pathlib
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import filelock
-
 from rcf_jax import files
 from rcf_jax.errors import InputError
+from rcf_jax.training import hosts
 
 FORMAT_VERSION = 1
 
@@ -28,7 +26,7 @@ def name(title: str, job: Any = None, length: int = 8) -> str:
 
 
 @contextlib.contextmanager
-def claim(folder: pathlib.Path, job: dict[str, Any], outputs: Sequence[str]) -> Iterator[None]:
+def claim(folder: files.Path, job: dict[str, Any], outputs: Sequence[str]) -> Iterator[None]:
     """Holds `folder` for `job`, unless that would mix or overwrite another's work.
 
     Args:
@@ -36,28 +34,37 @@ def claim(folder: pathlib.Path, job: dict[str, Any], outputs: Sequence[str]) -> 
         job: All that decides the result, as JSON values.
         outputs: The names that the job writes in the folder.
     """
-    job = json.loads(json.dumps(job))
-    if folder.exists() and not folder.is_dir():
+    job, *others = hosts.everyones(json.loads(json.dumps(job)))
+    for other in others:
+        if other != job:
+            raise InputError(
+                f"A process has another {_difference(job, other)}. Give all the same command."
+            )
+    with contextlib.ExitStack() as held:
+        hosts.once(_take, folder, job, outputs, held)
+        if not all(hosts.everyones((folder / _MANIFEST).exists())):
+            raise InputError(f"Not every process sees {folder}. Use gs:// or a shared drive.")
+        yield
+
+
+def _take(
+    folder: files.Path, job: dict[str, Any], outputs: Sequence[str], held: contextlib.ExitStack
+) -> None:
+    if folder.is_file():
         raise InputError(f"{folder} is a file. Choose a folder to work in.")
     _refuse_other_work(folder, job, outputs)
     folder.mkdir(parents=True, exist_ok=True)
-    # The operating system holds this lock, and frees it when the process dies.
-    lock = filelock.FileLock(folder / ".lock")
     try:
-        lock.acquire(blocking=False)
-    except filelock.Timeout:
+        held.enter_context(files.locked(folder / ".lock", wait=False))
+    except TimeoutError:
         raise InputError(
             f"Another run is using {folder}. Wait for it, or choose another workdir."
         ) from None
-    try:
-        _refuse_other_work(folder, job, outputs)
-        files.write_json(folder / _MANIFEST, {"format_version": FORMAT_VERSION, "job": job})
-        yield
-    finally:
-        lock.release()
+    _refuse_other_work(folder, job, outputs)
+    files.write_json(folder / _MANIFEST, {"format_version": FORMAT_VERSION, "job": job})
 
 
-def _refuse_other_work(folder: pathlib.Path, job: dict[str, Any], outputs: Sequence[str]) -> None:
+def _refuse_other_work(folder: files.Path, job: dict[str, Any], outputs: Sequence[str]) -> None:
     present = [name for name in (*outputs, _MANIFEST) if (folder / name).exists()]
     if not present:
         return

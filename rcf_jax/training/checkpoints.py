@@ -9,7 +9,9 @@ from typing import Any
 import jax
 import numpy as np
 
+from rcf_jax import files
 from rcf_jax.errors import InputError
+from rcf_jax.training import hosts, mesh
 
 _MIN_SECONDS = 5.0
 _MAX_OVERHEAD = 0.05
@@ -17,66 +19,94 @@ _SPARE_BYTES = 2**20
 
 
 class Checkpoints:
-    """A folder that holds the newest complete checkpoint.
+    """A folder that holds the newest complete checkpoint. All processes use it together.
 
     Saves are spaced by the clock, so that they take a small share of the time however large the
     model is. When they happen has no effect on the weights.
     """
 
-    def __init__(self, folder: pathlib.Path, min_seconds: float = _MIN_SECONDS) -> None:
-        self._folder = folder.resolve()  # TensorStore refuses relative paths
+    def __init__(self, folder: files.Path, min_seconds: float = _MIN_SECONDS) -> None:
+        # TensorStore refuses relative paths.
+        self._folder = folder.resolve() if isinstance(folder, pathlib.Path) else folder
         self._min_seconds = min_seconds
         self._next_save = time.monotonic() + min_seconds
 
     def due(self) -> bool:
-        return time.monotonic() >= self._next_save
+        return hosts.agreed(time.monotonic() >= self._next_save)
 
     def save(self, arrays: dict[str, Any], record: dict[str, Any]) -> None:
-        """Writes one pytree: nested dicts and lists of arrays, and a JSON record."""
-        import orbax.checkpoint as ocp
+        """Writes one pytree: nested dicts and lists of arrays, and a JSON record.
 
+        Each process writes its own shares of the arrays that are spread over devices.
+        """
         started = time.monotonic()
         tree = arrays | {"record": np.frombuffer(json.dumps(record).encode(), np.uint8)}
-        target = self._folder / str(max(self._numbers(), default=0) + 1)
-        self._remove_all_but_newest()
-        self._require_space(sum(leaf.nbytes for leaf in jax.tree.leaves(tree)) + _SPARE_BYTES)
+        tree = jax.tree.map(lambda leaf: leaf if mesh.is_spread(leaf) else np.asarray(leaf), tree)
+        needed = sum(leaf.nbytes for leaf in jax.tree.leaves(tree)) + _SPARE_BYTES
+        number = hosts.once(self._make_room, needed)
         try:
-            # Orbax writes under another name and renames, so a numbered folder is complete.
-            with ocp.PyTreeCheckpointer() as checkpointer:
-                checkpointer.save(target, jax.device_get(tree))
+            with _checkpointer() as checkpointer:
+                checkpointer.save(self._folder / str(number), tree)
         except ValueError as error:  # how TensorStore reports a failed write
             raise OSError(f"Cannot write a checkpoint in {self._folder}") from error
-        finally:
-            self._remove_all_but_newest()
+        hosts.once(self._remove_all_but_newest)
         now = time.monotonic()
         spacing = max(self._min_seconds, (now - started) / _MAX_OVERHEAD)
         self._next_save = now + (spacing if self._min_seconds else 0)
 
     def latest(self) -> dict[str, Any] | None:
-        """The arrays and the record of the newest checkpoint, in one dict."""
-        if not self._numbers():
+        """The arrays and the record of the newest checkpoint, in one dict.
+
+        The arrays come back whole, whatever devices they were saved from.
+        """
+        if not (number := hosts.once(self._newest)):
             return None
         import orbax.checkpoint as ocp
 
-        with ocp.PyTreeCheckpointer() as checkpointer:
-            tree = checkpointer.restore(self._folder / str(max(self._numbers())))
+        path = self._folder / str(number)
+        with _checkpointer() as checkpointer:
+            saved = checkpointer.metadata(path).item_metadata.tree
+            whole = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), saved)
+            tree = checkpointer.restore(path, restore_args=whole)
         record = json.loads(tree.pop("record").tobytes())
         return jax.device_put(tree) | record
 
-    def _require_space(self, needed: int) -> None:
-        """A write that fails inside Orbax logs pages of tracebacks, so look first."""
+    def _make_room(self, needed: int) -> int:
+        """The next number. A write that fails inside Orbax logs pages, so look at the disk."""
+        number = self._remove_all_but_newest() + 1
         self._folder.mkdir(parents=True, exist_ok=True)
-        if shutil.disk_usage(self._folder).free < needed:
-            raise InputError(
-                f"The disk of {self._folder} has no room for a checkpoint of {needed / 1e6:,.0f} "
-                "MB. Free some space; the same command then resumes."
-            )
+        if isinstance(self._folder, pathlib.Path):
+            disk = shutil.disk_usage(self._folder)
+            if disk.total and disk.free < needed:  # some drives report no size at all
+                raise InputError(
+                    f"The disk of {self._folder} has no room for a checkpoint of "
+                    f"{needed / 1e6:,.0f} MB. Free some space; the same command then resumes."
+                )
+        return number
 
-    def _numbers(self) -> list[int]:
-        return [int(path.name) for path in self._folder.glob("*") if path.name.isdigit()]
+    def _contents(self) -> list[files.Path]:
+        return list(self._folder.iterdir()) if self._folder.exists() else []
 
-    def _remove_all_but_newest(self) -> None:
-        newest = str(max(self._numbers(), default=0))
-        for path in self._folder.glob("*"):
-            if path.name != newest:
-                shutil.rmtree(path, ignore_errors=True)
+    def _newest(self) -> int:
+        """The number of the newest complete checkpoint, or 0."""
+        if not (numbered := [path for path in self._contents() if path.name.isdigit()]):
+            return 0
+        import orbax.checkpoint as ocp
+
+        marker = ocp.path.atomicity.COMMIT_SUCCESS_FILE
+        return max((int(path.name) for path in numbered if (path / marker).exists()), default=0)
+
+    def _remove_all_but_newest(self) -> int:
+        newest = self._newest()
+        for path in self._contents():
+            if not newest or path.name != str(newest):
+                files.remove_folder(path)
+        return newest
+
+
+def _checkpointer() -> Any:
+    import orbax.checkpoint as ocp
+
+    # A last file marks a checkpoint as complete, since a bucket cannot rename a folder at once.
+    marked = ocp.path.atomicity.CommitFileTemporaryPath
+    return ocp.Checkpointer(ocp.PyTreeCheckpointHandler(), temporary_path_class=marked)

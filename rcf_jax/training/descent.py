@@ -10,6 +10,7 @@ import numpy as np
 from rcf_jax.data.interactions import Interactions
 from rcf_jax.kernels.compiling import outer_jit, serial_jit
 from rcf_jax.objectives.losses import Params
+from rcf_jax.training import mesh, replicas
 from rcf_jax.training.phases import Phase, State
 
 _VALIDATIONS = 20
@@ -54,10 +55,17 @@ def descent(
     `small_steps` says that a step is too little work to share among a CPU's cores.
     """
 
+    def init(params: Params, data: Batches) -> list[Any]:
+        layout = _layout()
+        return _init(layout.spread(params), updates, data, layout)
+
     def run_epoch(state: State, data: Batches, key: jax.Array) -> tuple[State, np.ndarray]:
         run = run_small_steps if small_steps else run_steps
-        params, own, losses = run(state.params, state.own, updates, data, key, state.epoch, epochs)
-        return State(params, own, state.epoch + 1), np.asarray(losses)[: int(data.steps)]
+        layout, team, steps = _layout(), replicas.team(), int(data.steps)
+        params, own = layout.spread((state.params, state.own))
+        arguments = params, own, updates, data, key, state.epoch, epochs, layout
+        params, own, losses = team.run(run, arguments, steps) if team else run(*arguments, steps)
+        return State(params, own, state.epoch + 1), np.asarray(mesh.gathered(losses))[:steps]
 
     # A falling rate does much of its good late, so patience is a share of the whole plan.
     usual: dict[str, Any] = {
@@ -67,16 +75,23 @@ def descent(
     return Phase(
         name=name,
         epochs=epochs,
-        prepare=batches,
-        init=lambda params, data: _init(params, updates, data),
+        prepare=lambda data: _layout().spread(batches(data)),
+        init=init,
         run_epoch=run_epoch,
         **usual | phase,
     )
 
 
+def _layout() -> mesh.Layout:
+    """A replica keeps to one device, and any other training takes them all."""
+    return mesh.Layout() if replicas.team() else mesh.Layout.over(mesh.training_devices())
+
+
 @jax.jit
-def _init(params: Params, updates: Sequence[Stepper], data: Batches) -> list[Any]:
-    return [update.init(params, data) for update in updates]
+def _init(
+    params: Params, updates: Sequence[Stepper], data: Batches, layout: mesh.Layout
+) -> list[Any]:
+    return layout.pinned([update.init(params, data) for update in updates])
 
 
 def _run_steps(
@@ -87,6 +102,8 @@ def _run_steps(
     key: jax.Array,
     epoch: int,
     epochs: int,
+    layout: mesh.Layout,
+    steps: int,
 ) -> tuple[Params, list[Any], jax.Array]:
     """One epoch. Returns the new parameters and states, and each step's summed loss."""
     plan_key, key = jax.random.split(key)
@@ -97,15 +114,15 @@ def _run_steps(
     def step(number: jax.Array, carry: tuple[Params, list[Any], jax.Array]) -> Any:
         (params, states, losses), new_states = carry, []
         line, own_keys = jax.tree.map(lambda each: each[number], (plan, keys))
-        batch, progress = data.batch(line), (epoch + number / data.steps) / epochs
+        batch, progress = layout.divided(data.batch(line), data), (epoch + number / steps) / epochs
         total = jnp.float32(0)
         for update, state, key in zip(updates, states, own_keys, strict=True):
             params, state, loss = update.step(params, state, batch, key, progress)
             new_states.append(state)
             total += loss
-        return params, new_states, losses.at[number].set(total)
+        return layout.pinned((params, new_states, losses.at[number].set(total)))
 
-    return jax.lax.fori_loop(0, data.steps, step, (params, states, jnp.zeros(lines)))
+    return layout.pinned(jax.lax.fori_loop(0, steps, step, (params, states, jnp.zeros(lines))))
 
 
 run_steps = outer_jit(_run_steps, donate_argnames=("params", "states"))

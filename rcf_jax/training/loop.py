@@ -1,5 +1,6 @@
 """The one loop. It runs phases, validates, stops, reports and checkpoints."""
 
+import contextlib
 import dataclasses
 import functools
 import logging
@@ -13,6 +14,7 @@ import numpy as np
 from rcf_jax.data.interactions import Interactions
 from rcf_jax.errors import DivergenceError
 from rcf_jax.objectives.losses import Params
+from rcf_jax.training import hosts, mesh, preemption
 from rcf_jax.training.checkpoints import Checkpoints
 from rcf_jax.training.phases import Phase, State, copy_of
 
@@ -26,6 +28,12 @@ class Epoch(NamedTuple):
     epoch: int
     loss: float | None
     validation: float | None
+
+    @property
+    def figures(self) -> dict[str, float]:
+        """Those that were measured."""
+        both = {"loss": self.loss, "validation": self.validation}
+        return {name: value for name, value in both.items() if value is not None}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,10 +69,14 @@ class _Run:
     def is_beaten_by(self, score: float, sign: int) -> bool:
         return self.best_epoch is None or self.score is None or sign * (score - self.score) >= 0
 
-    def save(self, checkpoints: Checkpoints) -> None:
-        record = dict(vars(self))
-        arrays = {name: record.pop(name) for name in ("params", "own", "kept")}
-        checkpoints.save(arrays | {"own": jax.tree.leaves(self.own)}, record)
+    def save_if_due(self, checkpoints: Checkpoints) -> None:
+        is_ending = preemption.is_noticed()
+        if is_ending or checkpoints.due():
+            record = dict(vars(self))
+            arrays = {name: record.pop(name) for name in ("params", "own", "kept")}
+            checkpoints.save(arrays | {"own": jax.tree.leaves(self.own)}, record)
+        if is_ending:
+            raise preemption.Preempted
 
 
 def train(
@@ -89,38 +101,40 @@ def train(
         validate: Scores parameters. Without it no phase stops early.
         sign: 1 if a higher score is better, and −1 if a lower one is.
         stops: The epoch at which to end each phase, to replay an earlier run.
-        checkpoints: Where to save progress and to resume from.
+        checkpoints: Where to save progress, by the clock and on SIGTERM, and to resume from.
         report: Called after every epoch.
     """
     init_key, *phase_keys = jax.random.split(key, len(phases) + 1)
     saved = checkpoints.latest() if checkpoints else None
     run = _Run(init(init_key)) if saved is None else _Run(**saved)
-    for number in range(len(run.stops), len(phases)):
-        phase = phases[number]
-        last_epoch = phase.epochs if stops is None else stops[number]
-        prepared = phase.prepare(data)
-        fresh = phase.init(run.params, prepared)
-        run.own = jax.tree.unflatten(jax.tree.structure(fresh), run.own) if run.epoch else fresh
-        del fresh
-        judge = validate and functools.partial(_judge, validate, phase, data)
-        if phase.refines and run.score is not None and not run.epoch:
-            run.kept, run.best_epoch = copy_of(run.params), 0
-        while run.epoch < last_epoch and not _out_of_patience(phase, run):
-            epoch_key = jax.random.fold_in(phase_keys[number], run.epoch)
-            _advance(run, phase, prepared, epoch_key, judge, sign)
-            if report:
-                report(phase, run.curve[-1])
-            if checkpoints and run.epoch < last_epoch and checkpoints.due():
-                run.save(checkpoints)
-        _finish(run, phase, judge)
-        if checkpoints and checkpoints.due():
-            run.save(checkpoints)
+    with preemption.deferred() if checkpoints else contextlib.nullcontext():
+        for number in range(len(run.stops), len(phases)):
+            phase = phases[number]
+            last_epoch = phase.epochs if stops is None else stops[number]
+            prepared = phase.prepare(data)
+            fresh = phase.init(run.params, prepared)
+            run.own = jax.tree.unflatten(jax.tree.structure(fresh), run.own) if run.epoch else fresh
+            del fresh
+            judge = validate and functools.partial(_judge, validate, phase, data)
+            if phase.refines and run.score is not None and not run.epoch:
+                run.kept, run.best_epoch = copy_of(run.params), 0
+            while run.epoch < last_epoch and not _out_of_patience(phase, run):
+                epoch_key = jax.random.fold_in(phase_keys[number], run.epoch)
+                _advance(run, phase, prepared, epoch_key, judge, sign)
+                if report:
+                    report(phase, run.curve[-1])
+                if checkpoints and run.epoch < last_epoch:
+                    run.save_if_due(checkpoints)
+            _finish(run, phase, judge)
+            if checkpoints:
+                run.save_if_due(checkpoints)
     params = phases[-1].present(run.params, data) if phases else run.params
     return Trained(params, tuple(run.stops), run.score, tuple(Epoch(*e) for e in run.curve))
 
 
 def _judge(validate: Callable[[Params], float], phase: Phase, data: Any, params: Params) -> float:
-    return validate(phase.present(params, data))
+    # Processes that rounded differently would stop at different epochs.
+    return hosts.agreed(validate(phase.present(mesh.gathered(params), data)))
 
 
 def _advance(
@@ -156,7 +170,7 @@ def _out_of_patience(phase: Phase, run: _Run) -> bool:
 
 
 def _finish(run: _Run, phase: Phase, validate: Callable[[Params], float] | None) -> None:
-    run.params = run.kept or run.params
+    run.params = mesh.gathered(run.kept or run.params)
     if validate and phase.keep == "average":
         run.score = validate(run.params)
     if run.best_epoch == 0:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 
 from rich import console, progress
 
+from rcf_jax.training import hosts
 from rcf_jax.training.loop import Epoch
 from rcf_jax.training.phases import Phase
 
@@ -16,7 +17,7 @@ _LOG_SECONDS = 5
 @contextlib.contextmanager
 def progress_bar(title: str, shown: bool) -> Iterator[Callable[[Phase, Epoch], None]]:
     """Yields the loop's `report`. Where a bar cannot be drawn, a line is logged now and then."""
-    screen = console.Console(stderr=True)
+    screen, shown = console.Console(stderr=True), shown and hosts.is_first()
     drawn = shown and (screen.is_terminal or screen.is_jupyter)
     bar = progress.Progress(
         progress.TextColumn("{task.description}", markup=False),
@@ -32,8 +33,7 @@ def progress_bar(title: str, shown: bool) -> Iterator[Callable[[Phase, Epoch], N
 
     def report(phase: Phase, epoch: Epoch) -> None:
         nonlocal logged
-        measured = {"loss": epoch.loss, "validation": epoch.validation}
-        figures.update({name: value for name, value in measured.items() if value is not None})
+        figures.update(epoch.figures)
         text = "  ".join(f"{name} {value:.4f}" for name, value in figures.items())
         bar.update(task, total=phase.epochs, completed=epoch.epoch, figures=text)
         if shown and not drawn and time.monotonic() - logged > _LOG_SECONDS:

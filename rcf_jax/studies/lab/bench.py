@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import json
-import pathlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -21,6 +20,7 @@ from rcf_jax.studies import cleaning, jobs, workfolder
 from rcf_jax.studies.lab import measures
 from rcf_jax.studies.lab.measures import Behaviour, Figures
 from rcf_jax.studies.lab.suite import Suite, Trial
+from rcf_jax.training import hosts
 
 _KEY_LENGTH = 16
 
@@ -56,7 +56,7 @@ class Bench:
     suite: Suite
     split: Split
     seed: int
-    folder: pathlib.Path
+    folder: files.Path
     code: jobs.Code
     room: int = 0
     _clean: dict[Subject, Behaviour] = dataclasses.field(default_factory=dict)
@@ -139,7 +139,7 @@ class Bench:
         path = self.folder / "cells" / f"{name}.json"
         if not path.exists():
             path.parent.mkdir(exist_ok=True)
-            files.write_json(path, compute())
+            hosts.once(files.write_json, path, compute())
         return json.loads(path.read_bytes())
 
     @functools.cached_property
@@ -204,12 +204,12 @@ class Bench:
         settings, stops = self._kept(compute, self._job(Subject(method, None)), "chosen")
         return method.replace(**settings), stops
 
-    def _place(self, subject: Subject) -> pathlib.Path:
+    def _place(self, subject: Subject) -> files.Path:
         job = [self._rows, self.seed, self._job(subject)]
         return self.folder / "models" / workfolder.name(subject.method.name, job, _KEY_LENGTH)
 
 
-def _saved(folder: pathlib.Path, method: Method, train: Callable[[], Model]) -> Model:
+def _saved(folder: files.Path, method: Method, train: Callable[[], Model]) -> Model:
     if storage.is_model(folder):
         return restore(folder, type(method))
     (model := train()).save(folder)

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import logging
-import pathlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -21,6 +20,7 @@ from rcf_jax.studies.datasets import Dataset
 from rcf_jax.studies.lab.bench import Bench, Dose, Subject
 from rcf_jax.studies.lab.suite import Suite, Trial
 from rcf_jax.studies.presets import MethodLike
+from rcf_jax.training import hosts
 
 _log = logging.getLogger("rcf_jax")
 
@@ -31,7 +31,7 @@ Row = dict[str, Any]
 class Stress(report.Report):
     """A stress test's `runs`, `results` and `failures`, and the folder that holds its report."""
 
-    folder: pathlib.Path
+    folder: files.Path
 
 
 def stress(
@@ -57,7 +57,7 @@ def stress(
     suite, name = plan.design(Suite, "stress", study, data, clean, options)
     used = [d for d in suite.datasets if any(variant.runs_on(d) for variant in suite.variants)]
     plans = [_Plan.of(suite, dataset) for dataset in used]
-    folder = pathlib.Path(workdir or f"runs/{workfolder.name(name)}").expanduser()
+    folder = files.path_of(workdir or f"runs/{workfolder.name(name)}")
     failures = jobs.Failures()
     with workfolder.claim(folder, {"command": "stress"}, report.FILES):
         rows = [
@@ -72,7 +72,7 @@ def stress(
             for each in plans
         }
         done = Stress(suite.title, suite.notes, suite.k, protocols, runs, failures.lines, folder)
-        report.write(done, folder)
+        hosts.once(report.write, done, folder)
     return done
 
 
@@ -117,7 +117,7 @@ class _Plan:
         return self.dataset.splits(self.data, seed, for_ratings=True)[0]
 
     def rows(
-        self, seed: int, folder: pathlib.Path, code: jobs.Code, failed: jobs.Failures, loud: bool
+        self, seed: int, folder: files.Path, code: jobs.Code, failed: jobs.Failures, loud: bool
     ) -> Iterator[Row]:
         bench = Bench(self.suite, self.splits(seed), seed, folder, code, self._room)
         say = _log.info if loud else _log.debug
