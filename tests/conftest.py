@@ -68,10 +68,11 @@ def start(tmp_path_factory):
     environment = os.environ | {name: str(value) for name, value in settings.items()}
     environment["PYTHONPATH"] += os.pathsep + os.environ.get("PYTHONPATH", "")
 
-    def launch(name, *flags, **options):
+    def launch(name, *flags, variables=None, **options):
         command = [sys.executable, "-m", f"experiments.{name}", *map(str, flags)]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        return subprocess.Popen(command, env=environment, text=True, **pipes, **options)
+        own = environment | (variables or {})
+        return subprocess.Popen(command, env=own, text=True, **pipes, **options)
 
     return launch
 

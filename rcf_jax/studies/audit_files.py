@@ -22,7 +22,7 @@ def check_outputs(outputs: Iterable[PathLike], dataset: str, options: Mapping[st
         sources.append(dataset)
     written = set()
     for output in outputs:
-        path = export.checked_path(output).resolve()
+        path = pathlib.Path(export.checked_path(output)).resolve()
         if any(_is_part_of(path, source) for source in sources):
             raise InputError(f"{output} would change the input. Write it somewhere else.")
         if path in written:

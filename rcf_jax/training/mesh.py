@@ -17,7 +17,7 @@ from rcf_jax.settings import checked
 _Tree = TypeVar("_Tree")
 
 _AXIS = "devices"
-_LARGE_BYTES = 2**24
+_LARGE_BYTES = 2**22  # about the rows of a batch, which travel instead of a copy's gradient
 
 _limit: int | None = None
 
@@ -78,11 +78,13 @@ class Layout(struct.PyTreeNode):
         return batch if self.mesh is None else jax.tree.map(divide, batch)
 
     def _place(self, array: jax.Array) -> NamedSharding:
-        """Between programs shares must be equal, so a table's columns may serve for its rows."""
+        """Between programs shares must be equal, so it is the longest axis that divides evenly."""
         assert self.mesh is not None
         even = (axis for axis, size in enumerate(array.shape) if size % self.mesh.size == 0)
         is_large = array.size * array.dtype.itemsize >= _LARGE_BYTES
-        return self._along(next(even, None) if is_large else None)
+        return self._along(
+            max(even, key=array.shape.__getitem__, default=None) if is_large else None
+        )
 
     def _along(self, axis: int | None) -> NamedSharding:
         assert self.mesh is not None

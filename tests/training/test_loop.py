@@ -1,5 +1,6 @@
 import itertools
 import shutil
+import signal
 
 import jax
 import jax.numpy as jnp
@@ -160,3 +161,17 @@ def test_divergence_names_the_step_and_spares_the_last_checkpoint(tmp_path):
     saved = checkpoints.latest()
     assert saved["epoch"] == 1
     assert np.isfinite(saved["params"]["b"])
+
+
+def test_sigterm_saves_the_epoch_and_then_ends_the_run(tmp_path):
+    def notify(phase, epoch):
+        if epoch.epoch == 2:
+            assert callable(signal.getsignal(signal.SIGTERM))
+            signal.raise_signal(signal.SIGTERM)
+
+    checkpoints = Checkpoints(tmp_path, min_seconds=1e9)
+    with pytest.raises(SystemExit, match="143"):
+        train([counting(epochs=5)], from_zero, None, KEY, checkpoints=checkpoints, report=notify)
+    assert checkpoints.latest()["epoch"] == 2
+    assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+    assert train([counting(epochs=5)], from_zero, None, KEY, checkpoints=checkpoints).stops == (5,)
