@@ -1,5 +1,6 @@
 """Checkpoints of a run in progress. Orbax is used here and nowhere else."""
 
+import glob
 import json
 import pathlib
 import shutil
@@ -45,7 +46,7 @@ class Checkpoints:
         needed = sum(leaf.nbytes for leaf in jax.tree.leaves(tree)) + _SPARE_BYTES
         number = hosts.once(self._make_room, needed)
         try:
-            with _checkpointer() as checkpointer:
+            with _checkpointer(self._folder) as checkpointer:
                 checkpointer.save(self._folder / str(number), tree)
         except ValueError as error:  # how TensorStore reports a failed write
             raise OSError(f"Cannot write a checkpoint in {self._folder}") from error
@@ -64,7 +65,7 @@ class Checkpoints:
         import orbax.checkpoint as ocp
 
         path = self._folder / str(number)
-        with _checkpointer() as checkpointer:
+        with _checkpointer(self._folder) as checkpointer:
             saved = checkpointer.metadata(path).item_metadata.tree
             whole = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), saved)
             tree = checkpointer.restore(path, restore_args=whole)
@@ -104,9 +105,11 @@ class Checkpoints:
         return newest
 
 
-def _checkpointer() -> Any:
+def _checkpointer(folder: files.Path) -> Any:
     import orbax.checkpoint as ocp
 
+    # Orbax looks for its packed files by a pattern, and would find none in a folder named "a[1]".
+    handler = ocp.PyTreeCheckpointHandler(use_ocdbt=glob.escape(str(folder)) == str(folder))
     # A last file marks a checkpoint as complete, since a bucket cannot rename a folder at once.
     marked = ocp.path.atomicity.CommitFileTemporaryPath
-    return ocp.Checkpointer(ocp.PyTreeCheckpointHandler(), temporary_path_class=marked)
+    return ocp.Checkpointer(handler, temporary_path_class=marked)

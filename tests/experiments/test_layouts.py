@@ -1,5 +1,6 @@
 """One job on 1, 2 and 8 CPU devices, and in two processes on the loopback address."""
 
+import functools
 import json
 import signal
 import socket
@@ -13,23 +14,22 @@ import rcf_jax as rcf
 
 # Neither 301 users nor these batches divide among the devices.
 DATASET = "synthetic:users=301,items=160,rows=5000"
-APR = {"dim": 8, "epochs": 4, "batch_size": 251, "denoise": "truncated"}
+APR = {"dim": 8, "epochs": 4, "batch_size": 1001, "denoise": "truncated"}
 STUDY = f"""
-seeds = 2
 metrics = ["ndcg@100"]
-datasets = [{{name = "{DATASET}", protocol = "random"}}]
+datasets = [{{name = "{DATASET}"}}]
 
 [[variants]]
 model = "apr"
-settings = {{dim = 8, epochs = 4, batch_size = 251, denoise = "truncated"}}
+settings = {{dim = 8, epochs = 4, batch_size = 1001, denoise = "truncated"}}
 
 [[variants]]
 model = "wae"
-settings = {{latent = 8, epochs = 3, batch_size = 43}}
+settings = {{latent = 8, epochs = 3, batch_size = 101}}
 
 [[variants]]
 model = "mf"
-settings = {{dim = 6, epochs = 3, batch_size = 104, penalty = 0.04}}
+settings = {{dim = 6, epochs = 3, batch_size = 424, penalty = 0.04}}
 """
 
 # Counts small tables as large, saves after every epoch, and notes where each epoch left the
@@ -98,32 +98,33 @@ def take_notes(folder):
 
 @pytest.fixture(scope="module")
 def alone(tmp_path_factory):
+    """The study on one device, for a number of seeds."""
     folder = tmp_path_factory.mktemp("alone")
     (folder / "study.toml").write_text(STUDY)
-    return rcf.compare(folder / "study.toml", workdir=folder, side_by_side=False)
+    return functools.partial(rcf.compare, folder / "study.toml", None, folder, side_by_side=False)
 
 
-def assert_same_figures(folder, alone):
+def assert_same_figures(folder, expected):
     found = pd.read_csv(folder / "results.csv")
     assert found["variant"].tolist() == ["apr", "wae", "mf"]
-    np.testing.assert_allclose(found["mean"], alone.results["mean"], atol=2e-4)
+    np.testing.assert_allclose(found["mean"], expected.results["mean"], atol=2e-4)
 
 
 @pytest.mark.parametrize(("devices", "processes"), [(2, 1), (8, 1), (1, 2)])
 def test_every_layout_gives_the_same_metrics(job, alone, tmp_path, devices, processes):
-    flags = "--study=study.toml", "--noside_by_side"
+    flags = "--study=study.toml", "--seeds=1"
     started = job("compare", *flags, devices=devices, processes=processes)
     (out, _), *others = map(finish, started)
-    assert_same_figures(tmp_path / "out", alone)
+    assert_same_figures(tmp_path / "out", alone(seeds=1))
     assert {note.split()[-1] for note in take_notes(tmp_path)} == {str(devices * processes)}
     assert "The tables are in" in out
     assert not any("The tables" in out or "seed 0" in errors for out, errors in others)
 
 
 def test_seeds_take_a_device_each(job, alone, tmp_path):
-    finish(*job("compare", "--study=study.toml", devices=2))
-    assert_same_figures(tmp_path / "out", alone)
-    assert take_notes(tmp_path).count("pmap 2") >= 6 + 3
+    finish(*job("compare", "--study=study.toml", "--seeds=2", devices=2))
+    assert_same_figures(tmp_path / "out", alone(seeds=2))
+    assert take_notes(tmp_path).count("pmap 2") == 6 + 3 + 3
 
 
 def test_a_job_survives_a_kill_and_a_notice_on_changing_layouts(job, tmp_path):

@@ -58,8 +58,10 @@ def test_a_closed_form_adds_to_the_parameters():
 
 
 class Noise(struct.PyTreeNode):
+    steps = 20
+
     def plan(self, key):
-        return 0.01 * jax.random.normal(key, (20,))
+        return 0.01 * jax.random.normal(key, (self.steps,))
 
     def batch(self, line):
         return line
