@@ -134,9 +134,10 @@ def _on_one_device(program: Callable[..., Any], lanes: list[Any], steps: int) ->
 
 @functools.cache
 def _across(program: Callable[..., Any], devices: tuple[jax.Device, ...]) -> Callable[..., Any]:
-    return jax.pmap(
-        lambda arguments, steps: program(*arguments, steps), in_axes=(0, None), devices=devices
-    )
+    def replica(arguments: tuple[Any, ...], steps: int) -> Any:
+        return program(*arguments, steps)
+
+    return outer_jit(jax.pmap(replica, in_axes=(0, None), devices=devices))
 
 
 @jax.jit
