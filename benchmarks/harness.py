@@ -1,4 +1,4 @@
-"""Running the peers, and reporting ratios."""
+"""What the benchmarks share: running the peers, checking results against theirs, and reporting."""
 
 import json
 import os
@@ -6,12 +6,13 @@ import pathlib
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from absl import flags
+from absl import app, flags
 
 import rcf_jax as rcf
 from benchmarks.peers.timing import Timing
@@ -22,23 +23,44 @@ from rcf_jax.kernels.compiling import on_cpu
 from rcf_jax.reports import terminal
 from rcf_jax.training import devices
 
-_ROOT = pathlib.Path(__file__).resolve().parent.parent
+ROOT = pathlib.Path(__file__).resolve().parent.parent
 _SCRIPTS = {"fast": "fast", "ratings": "ratings", "recbole": "with_recbole"}
 
 _DATA_DIR = flags.DEFINE_string("data_dir", None, "Where public sets are.")
-_PEERS = flags.DEFINE_string("peers", str(_ROOT / ".peers"), "The environments of `make peers`.")
+_PEERS = flags.DEFINE_string("peers", str(ROOT / ".peers"), "The environments of `make peers`.")
 _CASES = flags.DEFINE_list("cases", None, "The cases to run. All by default.")
 _OUTPUT = flags.DEFINE_string("output", None, "A JSON file for the figures.")
+_IS_PART = flags.DEFINE_bool("part", False, "Print no table: this is one case of a larger run.")
+flags.declare_key_flag("accelerator")
+
+Agree = Callable[[Any, Any], bool]
 
 
 class Row(NamedTuple):
-    """Our timing beside a peer's, with what each reached. `theirs` is None if it is missing."""
+    """Our timing beside a peer's.
+
+    Attributes:
+        theirs: None if there is no peer, or if it is not installed.
+        quality: From our result and theirs to what each reached, in words.
+        agree: Whether the two results agree. None if they measure different things.
+        more: Further columns.
+    """
 
     work: str
     ours: Timing
-    peer: str
-    theirs: Timing | None
-    quality: Callable[[Any, Any], str]
+    peer: str | None = None
+    theirs: Timing | None = None
+    quality: Callable[[Any, Any], str] | None = None
+    agree: Agree | None = None
+    more: Mapping[str, Any] = {}
+
+
+Case = Callable[[], Iterator[Row]]
+
+
+def within(share: float) -> Agree:
+    """Results agree if they differ by at most this share of the peer's."""
+    return lambda ours, theirs: bool(np.allclose(ours, theirs, share, 0))
 
 
 def load(name: str) -> rcf.Interactions:
@@ -46,7 +68,18 @@ def load(name: str) -> rcf.Interactions:
 
 
 def torch_device() -> str:
-    return "cpu" if on_cpu() else "cuda"
+    return "cuda" if jax.default_backend() == "gpu" else "cpu"
+
+
+@contextmanager
+def atomic_file(data: rcf.Interactions) -> Iterator[pathlib.Path]:
+    """A folder that holds the rows in RecBole's format, as `rows/rows.inter`."""
+    header = ["user_id:token", "item_id:token", "rating:float", "timestamp:float"]
+    with tempfile.TemporaryDirectory() as scratch:
+        path = pathlib.Path(scratch, "rows", "rows.inter")
+        path.parent.mkdir()
+        data.to_frame().to_csv(path, sep="\t", index=False, header=header, float_format="%.0f")
+        yield pathlib.Path(scratch)
 
 
 def peer(environment: str, job: str, **arguments: Any) -> Timing | None:
@@ -60,44 +93,90 @@ def peer(environment: str, job: str, **arguments: Any) -> Timing | None:
         np.savez(folder / "arrays.npz", allow_pickle=False, **arrays)
         script = f"benchmarks.peers.{_SCRIPTS[environment]}"
         command = [python if python.exists() else sys.executable, "-m", script, folder]
-        variables = os.environ | {"PYTHONPATH": str(_ROOT)}
+        variables = os.environ | {"PYTHONPATH": str(ROOT)}
         done = subprocess.run(command, cwd=folder, env=variables, capture_output=True, text=True)
         if done.returncode:
             cause = done.stderr.strip().rpartition("\n")[2]
+            if not cause.startswith("ModuleNotFoundError"):
+                raise rcf.InputError(f"{job} failed ({cause}). Reinstall it with `make peers`.")
             print(f"{job} did not run ({cause}). `make peers` installs it.", file=sys.stderr)
             return None
         with np.load(folder / "timing.npz") as timing:
-            return Timing(float(timing["first"]), float(timing["seconds"]), timing["result"])
+            first, seconds, memory = (float(timing[key]) for key in ("first", "seconds", "memory"))
+            return Timing(first, seconds, timing["result"], memory)
 
 
-def launch(cases: dict[str, Callable[[], Iterator[Row]]]) -> None:
-    def main() -> None:
-        jax.config.update("jax_enable_compilation_cache", False)  # first calls must compile
-        for name in set(_CASES.value or ()) - cases.keys():
-            raise unknown_name("case", name, cases)
-        figures = [_figures(row) for name in _CASES.value or cases for row in cases[name]()]
-        machine = f"{devices.describe_device()}, {os.cpu_count()} cores, JAX {jax.__version__}"
-        print(machine)
-        cells = [[_cell(value) for value in row.values()] for row in figures]
-        terminal.print_grid([list(figures[0]), *cells])
-        if _OUTPUT.value:
-            files.write_json(pathlib.Path(_OUTPUT.value), {"machine": machine, "rows": figures})
+def launch(cases: Mapping[str, Case]) -> None:
+    """Runs the cases that the flags name, and fails if a result disagrees with its peer's.
 
-    binary.launch(main)
+    Each of several cases gets a process of its own, so that none inherits another's memory or
+    compiled programs.
+    """
+    # A peer or a binary needs room on the same GPU.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    app.parse_flags_with_usage(sys.argv)
+    names = _CASES.value or list(cases)
+    for name in set(names) - cases.keys():
+        sys.exit(f"Error: {unknown_name('case', name, cases)}")
+    if len(names) == 1:
+        binary.launch(lambda: _report(_measured(cases[names[0]])))
+    else:
+        parts = [_in_own_process(name) for name in names]
+        _report(parts[0] | {"rows": [row for part in parts for row in part["rows"]]})
+
+
+def _measured(case: Case) -> dict[str, Any]:
+    jax.config.update("jax_enable_compilation_cache", False)  # first calls must compile
+    rows = [_figures(row) for row in case()]
+    machine = f"{devices.describe_device()}, {os.cpu_count()} cores, JAX {jax.__version__}"
+    return {"machine": machine, "rows": rows}
+
+
+def _in_own_process(case: str) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as scratch:
+        output = pathlib.Path(scratch, "figures.json")
+        command = [*sys.orig_argv, f"--cases={case}", f"--output={output}", "--part"]
+        if subprocess.run([sys.executable, *command[1:]]).returncode:
+            sys.exit(f"Error: The case {case} failed. Put that right, or leave it out of --cases.")
+        return json.loads(output.read_text())
 
 
 def _figures(row: Row) -> dict[str, Any]:
-    return {
+    ours, theirs = row.ours, row.theirs
+    figures = {
         "work": row.work,
-        "first call, s": row.ours.first,
-        "ours, s": row.ours.seconds,
+        "first call, s": ours.first,
+        "ours, s": ours.seconds,
+        "peak, GB": ours.memory / 1e9,
         "peer": row.peer,
-        "peer, s": row.theirs and row.theirs.seconds,
-        "ratio": row.theirs and row.theirs.seconds / row.ours.seconds,
-        "quality, ours and the peer's": row.theirs
-        and row.quality(row.ours.result, row.theirs.result),
+        "peer, s": theirs and theirs.seconds,
+        "peer's peak, GB": theirs and theirs.memory / 1e9,
+        "ratio": theirs and theirs.seconds / ours.seconds,
+        "agree": theirs and row.agree and bool(row.agree(ours.result, theirs.result)),
+        "quality": theirs and row.quality and row.quality(ours.result, theirs.result),
     }
+    if not on_cpu() and (stats := jax.local_devices()[0].memory_stats()):
+        figures["device's peak so far, GB"] = stats["peak_bytes_in_use"] / 1e9
+    return figures | dict(row.more)
+
+
+def _report(report: dict[str, Any]) -> None:
+    rows = report["rows"]
+    if not _IS_PART.value:
+        known = (name for row in rows for name, value in row.items() if value is not None)
+        columns = list(dict.fromkeys(known))
+        print(report["machine"])
+        terminal.print_grid(
+            [columns, *([_cell(row.get(name)) for name in columns] for row in rows)]
+        )
+    if _OUTPUT.value:
+        files.write_json(pathlib.Path(_OUTPUT.value), report)
+    wrong = [f"{row['work']} beside {row['peer']}" for row in rows if row["agree"] is False]
+    if wrong and not _IS_PART.value:
+        sys.exit(f"Error: The results disagree for {'; '.join(wrong)}. Do not quote those times.")
 
 
 def _cell(value: Any) -> str:
-    return f"{value:.3g}" if isinstance(value, float) else value or "not run"
+    if isinstance(value, bool):
+        return "yes" if value else "NO"
+    return f"{value:.3g}" if isinstance(value, float) else value or ""

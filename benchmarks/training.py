@@ -3,11 +3,8 @@
 python -m benchmarks.training [--cases=read,multvae]
 """
 
-import contextlib
 import dataclasses
 import functools
-import pathlib
-import tempfile
 from collections.abc import Iterator
 from typing import Any
 
@@ -17,7 +14,7 @@ from absl import flags
 
 import rcf_jax as rcf
 from benchmarks import harness
-from benchmarks.harness import Row
+from benchmarks.harness import Row, within
 from benchmarks.peers.timing import Timing, fewest_epochs, timed
 from rcf_jax.evaluation.ranking import RankingTask
 from rcf_jax.kernels.compiling import on_cpu
@@ -35,10 +32,11 @@ _LOSSES = "loss {:.4g} and {:.4g}".format
 
 
 def read() -> Iterator[Row]:
-    with _atomic_file(harness.load("ml-1m")) as folder:
+    with harness.atomic_file(harness.load("ml-1m")) as folder:
         ours = timed(lambda: len(rcf.split(rcf.load(folder / "rows" / "rows.inter")).train))
         theirs = harness.peer("recbole", "read_and_split", folder=str(folder))
-    yield Row("read and split ML-1M", ours, "RecBole", theirs, "{:,} and {:,} training rows".format)
+    quality = "{:,} and {:,} training rows".format
+    yield Row("read and split ML-1M", ours, "RecBole", theirs, quality, within(0))
 
 
 def multvae() -> Iterator[Row]:
@@ -49,7 +47,7 @@ def multvae() -> Iterator[Row]:
         # RecBole halves its latent_dimension.
         sizes = {"mlp_hidden_size": [600], "latent_dimension": 400} | _BY_USERS
         theirs = _recbole("epochs", data, model="MultiVAE", count=_EPOCHS, settings=sizes)
-        yield row._replace(peer="RecBole", theirs=theirs)
+        yield row._replace(peer="RecBole", theirs=theirs, agree=None)  # it draws far less noise
 
 
 def multvae_large() -> Iterator[Row]:
@@ -65,14 +63,15 @@ def ials() -> Iterator[Row]:
     settings = {"n_components": 192, "reg": 0.007, "alpha0": 0.3, "train_epochs": 12}
     theirs = harness.peer("fast", "irspack_ials", **_matrix(split.train), **settings)
 
-    def quality(model: rcf.Model, items: np.ndarray) -> str:
-        models = model, dataclasses.replace(model, params={"items": items})
-        found = [
-            rcf.evaluate(each, split, 10, on="validation").summary["ndcg@10"] for each in models
-        ]
-        return "validation NDCG@10 {:.3f} and {:.3f}".format(*found)
+    def validated(timing: Timing, items: Any) -> Timing:
+        model = dataclasses.replace(fitted, params={"items": items})
+        found = rcf.evaluate(model, split, 10, on="validation")
+        return timing._replace(result=found.summary["ndcg@10"])
 
-    yield Row("iALS, d=192, 12 sweeps, NCF split", ours, "irspack", theirs, quality)
+    fitted, quality = ours.result, "validation NDCG@10 {:.3f} and {:.3f}".format
+    ours = validated(ours, fitted.params["items"])
+    theirs = theirs and validated(theirs, theirs.result)
+    yield Row("iALS, d=192, 12 sweeps, NCF split", ours, "irspack", theirs, quality, within(0.02))
 
 
 def recvae() -> Iterator[Row]:
@@ -123,7 +122,8 @@ def bpr_quality() -> Iterator[Row]:
         if (reached := validated(ours.result.scorer)) >= goal:
             break
     quality = f"validation NDCG@10 {reached:.3f} in {epochs} epochs, and {goal:.3f}"
-    yield Row("BPR to implicit's best, NCF split", ours, "implicit", theirs, lambda *_: quality)
+    work = "BPR to implicit's best, NCF split"
+    yield Row(work, ours, "implicit", theirs, lambda *_: quality, lambda *_: reached >= goal)
 
 
 def neumf() -> Iterator[Row]:
@@ -161,6 +161,10 @@ def mf() -> Iterator[Row]:
         for name, part in (("train", train), ("test", split.test))
     }
     quality = "RMSE {0[1]:.4f} in {0[0]:.0f} epochs, and {1[1]:.4f} in {1[0]:.0f}".format
+
+    def same_error(ours: Any, theirs: Any) -> bool:
+        return within(0.01)(ours[1], theirs[1])
+
     for name, job, settings in (
         (
             "Surprise",
@@ -170,7 +174,7 @@ def mf() -> Iterator[Row]:
         ("Cornac", "cornac_mf", {"k": 32, "learning_rate": 0.02, "lambda_reg": 0.04}),
     ):
         theirs = harness.peer("ratings", job, goal=goal, **rows, **settings)
-        yield Row(f"MF to RMSE {goal}, ML-1M", ours, name, theirs, quality)
+        yield Row(f"MF to RMSE {goal}, ML-1M", ours, name, theirs, quality, same_error)
 
 
 def _method(name: str, **settings: Any) -> rcf.Method:
@@ -178,7 +182,7 @@ def _method(name: str, **settings: Any) -> rcf.Method:
 
 
 def _recbole(job: str, data: rcf.Interactions, **options: Any) -> Timing | None:
-    with _atomic_file(data) as folder:
+    with harness.atomic_file(data) as folder:
         return harness.peer("recbole", job, folder=str(folder), **options)
 
 
@@ -188,7 +192,7 @@ def _beside_torch(work: str, data: rcf.Interactions) -> Row:
     ours = _epochs(_method("multvae", anneal=0, weight_decay=0, **paper, **options), data)
     device = harness.torch_device()
     theirs = harness.peer("fast", "torch_multvae", **_matrix(data), **options, device=device)
-    return Row(work, ours, "PyTorch", theirs, _LOSSES)
+    return Row(work, ours, "PyTorch", theirs, _LOSSES, within(0.02))
 
 
 def _epochs(method: rcf.Method, data: rcf.Interactions) -> Timing:
@@ -207,17 +211,6 @@ def _epochs(method: rcf.Method, data: rcf.Interactions) -> Timing:
 
 def _matrix(data: rcf.Interactions) -> dict[str, Any]:
     return {"indptr": data.seen.indptr, "indices": data.seen.indices, "width": data.shape[1]}
-
-
-@contextlib.contextmanager
-def _atomic_file(data: rcf.Interactions) -> Iterator[pathlib.Path]:
-    """A folder that holds the rows in RecBole's format."""
-    header = ["user_id:token", "item_id:token", "rating:float", "timestamp:float"]
-    with tempfile.TemporaryDirectory() as scratch:
-        path = pathlib.Path(scratch, "rows", "rows.inter")
-        path.parent.mkdir()
-        data.to_frame().to_csv(path, sep="\t", index=False, header=header, float_format="%.0f")
-        yield pathlib.Path(scratch)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,10 @@
 """One way of timing, for us and for the peers."""
 
+import contextlib
 import functools
 import json
 import pathlib
+import resource
 import statistics
 import sys
 import time
@@ -11,22 +13,40 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+_PROCESS = pathlib.Path("/proc/self")
+
 
 class Timing(NamedTuple):
-    """Seconds for the first call, which compiles, and the median of the later ones."""
+    """What some work took.
+
+    Attributes:
+        first: Seconds for the first call, which compiles.
+        seconds: The median of the later ones.
+        memory: The most bytes that the whole process held meanwhile.
+    """
 
     first: float
     seconds: float
     result: Any
+    memory: float
+
+
+def peak_memory() -> float:
+    """The most bytes held since `timed` last began, or outside Linux since the process did."""
+    if not _PROCESS.exists():
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return 1024 * float((_PROCESS / "status").read_text().partition("VmHWM:")[2].split()[0])
 
 
 def timed(work: Callable[[], Any], repeats: int = 5) -> Timing:
+    with contextlib.suppress(OSError):
+        (_PROCESS / "clear_refs").write_text("5")  # resets the peak
     seconds = []
     for _ in range(repeats + 1):
         started = time.perf_counter()
         result = work()
         seconds.append(time.perf_counter() - started)
-    return Timing(seconds[0], statistics.median(seconds[1:] or seconds), result)
+    return Timing(seconds[0], statistics.median(seconds[1:] or seconds), result, peak_memory())
 
 
 def fewest_epochs(
@@ -42,8 +62,8 @@ def fewest_epochs(
         trial = timed(functools.partial(fit, epochs), repeats=0)
         first = first or trial.first
         if (error := error_of(trial.result)) <= goal:
-            seconds = timed(functools.partial(fit, epochs), repeats).seconds
-            return Timing(first, seconds, (epochs, error))
+            timing = timed(functools.partial(fit, epochs), repeats)
+            return timing._replace(first=first, result=(epochs, error))
     raise RuntimeError(f"no training reached {goal}")
 
 
