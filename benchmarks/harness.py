@@ -1,17 +1,20 @@
 """What the benchmarks share: running the peers, checking results against theirs, and reporting."""
 
+import contextlib
 import json
+import logging
 import os
 import pathlib
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+import psutil
 from absl import app, flags
 
 import rcf_jax as rcf
@@ -71,7 +74,7 @@ def torch_device() -> str:
     return "cuda" if jax.default_backend() == "gpu" else "cpu"
 
 
-@contextmanager
+@contextlib.contextmanager
 def atomic_file(data: rcf.Interactions) -> Iterator[pathlib.Path]:
     """A folder that holds the rows in RecBole's format, as `rows/rows.inter`."""
     header = ["user_id:token", "item_id:token", "rating:float", "timestamp:float"]
@@ -106,6 +109,26 @@ def peer(environment: str, job: str, **arguments: Any) -> Timing | None:
             return Timing(first, seconds, timing["result"], memory)
 
 
+def command(name: str, *options: str) -> Timing:
+    """Times a binary from the start of its process, with nothing compiled yet."""
+    accelerator = f"--accelerator={flags.FLAGS.accelerator}"
+    arguments = [sys.executable, "-m", f"experiments.{name}", accelerator, *options]
+    with tempfile.TemporaryDirectory() as cache, tempfile.TemporaryFile("w+") as log:
+        variables = os.environ | {"PYTHONPATH": str(ROOT), "JAX_COMPILATION_CACHE_DIR": cache}
+        started, peak = time.perf_counter(), 0
+        process = psutil.Popen(arguments, env=variables, stdout=log, stderr=log)
+        while process.poll() is None:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                peak = max(peak, process.memory_info().rss)
+            time.sleep(0.01)
+        seconds = time.perf_counter() - started
+        if process.returncode:
+            log.seek(0)
+            cause = log.read().strip().rpartition("\n")[2]
+            raise rcf.InputError(f"experiments.{name} failed ({cause}). Run it alone to see more.")
+    return Timing(seconds, seconds, None, peak)
+
+
 def launch(cases: Mapping[str, Case]) -> None:
     """Runs the cases that the flags name, and fails if a result disagrees with its peer's.
 
@@ -127,6 +150,7 @@ def launch(cases: Mapping[str, Case]) -> None:
 
 def _measured(case: Case) -> dict[str, Any]:
     jax.config.update("jax_enable_compilation_cache", False)  # first calls must compile
+    logging.getLogger("rcf_jax").setLevel(logging.WARNING)
     rows = [_figures(row) for row in case()]
     machine = f"{devices.describe_device()}, {os.cpu_count()} cores, JAX {jax.__version__}"
     return {"machine": machine, "rows": rows}

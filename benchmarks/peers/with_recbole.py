@@ -1,20 +1,24 @@
 """RecBole, on an atomic file `rows/rows.inter` under `folder`."""
 
+import os
 from typing import Any
 
 from benchmarks.peers.timing import Timing, serve, timed
 
 
-def _config(folder: str, model: str, settings: dict[str, Any]) -> Any:
-    from recbole.config import Config
-
-    usual = {
+def _usual(folder: str) -> dict[str, Any]:
+    return {
         "data_path": folder,
         "load_col": {"inter": ["user_id", "item_id", "rating", "timestamp"]},
         "eval_args": {"split": {"LS": "valid_and_test"}, "order": "TO", "mode": "full"},
         "use_gpu": False,
     }
-    return Config(model=model, dataset="rows", config_dict=usual | settings)
+
+
+def _config(folder: str, model: str, settings: dict[str, Any]) -> Any:
+    from recbole.config import Config
+
+    return Config(model=model, dataset="rows", config_dict=_usual(folder) | settings)
 
 
 def _read_and_split(config: Any) -> Any:
@@ -67,5 +71,19 @@ def full_ranking(folder: str, model: str, settings: dict[str, Any]) -> Timing:
     return timed(lambda: trainer.evaluate(test, load_best_model=False)["ndcg@10"], repeats=0)
 
 
+def whole_command(folder: str, model: str, settings: dict[str, Any]) -> Timing:
+    """What its `run_recbole.py` does, from the imports to the test's NDCG@10."""
+    os.environ["TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD"] = "1"  # or it cannot read its own checkpoint
+
+    def run() -> float:
+        from recbole.quick_start import run_recbole
+
+        done = run_recbole(model, "rows", config_dict=_usual(folder) | settings)
+        return done["test_result"]["ndcg@10"]
+
+    return timed(run, repeats=0)
+
+
 if __name__ == "__main__":
-    serve({job.__name__: job for job in (read_and_split, epochs, recvae_epochs, full_ranking)})
+    jobs = read_and_split, epochs, recvae_epochs, full_ranking, whole_command
+    serve({job.__name__: job for job in jobs})

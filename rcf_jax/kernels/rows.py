@@ -63,6 +63,12 @@ def block_rows(count: int, limit: int) -> int:
     return min(8 ** -(-(max(count, 1) - 1).bit_length() // 3), limit)
 
 
+def padded(array: np.ndarray, length: int, fill: float = 0) -> np.ndarray:
+    """`array` with further rows of `fill`, up to `length`."""
+    padding = np.full((length - len(array), *array.shape[1:]), fill, array.dtype)
+    return np.concatenate([array, padding]) if len(padding) else array
+
+
 def chunk_counts(lengths: np.ndarray) -> np.ndarray:
     return -(-lengths // CHUNK)
 

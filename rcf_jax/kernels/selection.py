@@ -1,6 +1,5 @@
-"""Exact top-k of a block of scores."""
+"""Top-k of a block of scores."""
 
-import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -8,9 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from rcf_jax.kernels.compiling import on_cpu
 from rcf_jax.kernels.rows import power_of_two
 
-_MAX_GROUP = 64
+MAX_GROUP = 64
+_RECALL = 0.95  # the share of an exact list that an approximate one is expected to hold
 
 
 class Lists(NamedTuple):
@@ -28,58 +29,72 @@ class Lists(NamedTuple):
         return self.scores > -np.inf
 
 
-@functools.partial(jax.jit, donate_argnames="scores")
-def mark(scores: jax.Array, cells: jax.Array, excluded: jax.Array) -> jax.Array:
-    """Removes the `excluded` cells from the ranking, and makes the others lose their ties.
-
-    Args:
-        scores: [rows, items], overwritten.
-        cells: [2, n] Rows and columns. One that is out of range is padding.
-        excluded: [n] bool.
-    """
-    lowered = jnp.where(excluded, -jnp.inf, just_below(scores[cells[0], cells[1]]))
-    return scores.at[cells[0], cells[1]].min(lowered, mode="drop")
-
-
 def just_below(scores: jax.Array) -> jax.Array:
     precision = jnp.finfo(scores.dtype)
     return scores - jnp.maximum(jnp.abs(scores) * precision.eps, precision.tiny)
 
 
-@jax.jit
-def merge(best: Lists, scores: jax.Array, first_item: int) -> Lists:
-    """The best k among `best` and a further block of scores. Of equals, the earlier wins.
-
-    Selection costs far more per score than a maximum does. The best k scores lie in the k groups
-    of columns with the largest maxima, so only those groups are searched.
+def top(scores: jax.Array, k: int, first_item: Any = 0, approximate: bool = False) -> Lists:
+    """The best `k` of each row. Of equals, the earlier wins.
 
     Args:
-        best: The lists so far, of items before `first_item`.
         scores: [rows, items], with no NaN.
+        k: It may exceed the number of items.
         first_item: The item that the first column stands for.
+        approximate: Whether a TPU may miss some. Other platforms break ties in any order.
     """
-    (height, width), k = scores.shape, best.scores.shape[1]
-    size = min(power_of_two(np.sqrt(width / k)), _MAX_GROUP)
-    if size < 4:
+    scores = _widened(scores, max(k - scores.shape[1], 0))
+    if approximate:
+        best, columns = lax.approx_max_k(scores, k, recall_target=_RECALL)
+        lists = Lists(best, first_item + columns)
+    else:
+        lists = _best(Lists.empty(len(scores), 0), scores, k, first_item)
+    return Lists(lists.scores, jnp.where(lists.used, lists.items, 0))
+
+
+def merge(best: Lists, scores: jax.Array, first_item: Any) -> Lists:
+    """The best k among `best` and a further block of scores. Of equals, the earlier wins."""
+    return _best(best, scores, best.scores.shape[1], first_item)
+
+
+def join(parts: list[Lists], k: int) -> Lists:
+    """The best `k` of several lists for the same users. Of equals, the earlier wins."""
+    scores, items = (jnp.hstack(each) for each in zip(*parts, strict=True))
+    best, place = _top_k(scores, k)
+    return Lists(best, _along_rows(items, place))
+
+
+def _best(kept: Lists, scores: jax.Array, k: int, first_item: Any) -> Lists:
+    """Selection costs far more per score than a maximum does. The best k scores lie in the k
+    groups of columns with the largest maxima, so only those groups are searched."""
+    (height, width), count = scores.shape, kept.scores.shape[1]
+    size = min(power_of_two((2 if on_cpu() else 1) * np.sqrt(width / k)), MAX_GROUP)
+    if not 4 <= size <= width / k:
         size, groups = 1, jnp.broadcast_to(jnp.arange(width), scores.shape)
     else:
-        scores = jnp.pad(scores, ((0, 0), (0, -width % size)), constant_values=-jnp.inf)
-        grouped = scores.reshape(height, -1, size)
-        # Groups that cannot enter the list are made equal, which spares selection their order.
-        maxima = jnp.maximum(grouped.max(axis=2), best.scores[:, -1:])
-        groups = jnp.sort(lax.top_k(_unsigned_zeros(maxima), k)[1], axis=1)
+        grouped = _widened(scores, -width % size).reshape(height, -1, size)
+        # Whatever cannot enter the list is made equal, which spares selection its order.
+        floor = kept.scores[:, -1:] if count else -jnp.inf
+        maxima, groups = _top_k(jnp.maximum(grouped.max(axis=2), floor), k)
+        groups = jnp.sort(groups, axis=1)
         scores = _along_rows(grouped, groups[:, :, None]).reshape(height, -1)
-    top, place = lax.top_k(_unsigned_zeros(jnp.hstack([best.scores, scores])), k)
-    group, within = jnp.divmod(jnp.maximum(place - k, 0), size)
-    new_items = first_item + _along_rows(groups, group) * size + within
-    old_items = _along_rows(best.items, jnp.minimum(place, k - 1))
-    return Lists(top, jnp.where(place < k, old_items, new_items))
+        scores = jnp.where(scores < maxima.min(axis=1, keepdims=True), -jnp.inf, scores)
+    best, place = _top_k(jnp.hstack([kept.scores, scores]), k)
+    group, within = jnp.divmod(jnp.maximum(place - count, 0), size)
+    items = first_item + _along_rows(groups, group) * size + within
+    if count:
+        items = jnp.where(place < k, _along_rows(kept.items, jnp.minimum(place, k - 1)), items)
+    return Lists(best, items)
+
+
+def _widened(scores: jax.Array, columns: int) -> jax.Array:
+    return jnp.pad(scores, ((0, 0), (0, columns)), constant_values=-jnp.inf)
 
 
 def _along_rows(values: jax.Array, places: jax.Array) -> jax.Array:
     return jnp.take_along_axis(values, places, axis=1, mode="promise_in_bounds")
 
 
-def _unsigned_zeros(values: jax.Array) -> jax.Array:
-    """`lax.top_k` ranks +0 above -0, though they are equal."""
-    return jnp.where(values == 0, 0, values)
+def _top_k(values: jax.Array, k: int) -> tuple[jax.Array, jax.Array]:
+    """`lax.top_k` alone ranks +0 above -0, though they are equal."""
+    return lax.top_k(jnp.where(values == 0, 0, values), k)

@@ -79,6 +79,7 @@ class Model:
         block: Any = None,
         include_seen: bool = False,
         fallback: Fallback = None,
+        approximate: bool = False,
     ) -> pd.DataFrame:
         """The best `k` items for each user: user, item, rank, score, and title if there are any.
 
@@ -93,6 +94,8 @@ class Model:
             include_seen: Whether a user's own items may be listed.
             fallback: "popular" serves the most popular items to someone of whom nothing is known,
                 which is otherwise an error.
+            approximate: Whether a TPU may trade about one in twenty of the best items for speed.
+                Other devices gain nothing, and stay exact.
         """
         parts = self.recommend_in_parts(
             users,
@@ -102,6 +105,7 @@ class Model:
             block=block,
             include_seen=include_seen,
             fallback=fallback,
+            approximate=approximate,
         )
         return pa.concat_tables(parts).to_pandas()
 
@@ -115,20 +119,25 @@ class Model:
         block: Any = None,
         include_seen: bool = False,
         fallback: Fallback = None,
+        approximate: bool = False,
     ) -> Iterator[pa.Table]:
         """The rows of `recommend` as Arrow tables of bounded size, for streaming."""
         k = min(checked("k", k, int, at_least=1), self.history.shape[1])
         names, numbers, recent = self._audience(
             users, history, checked("fallback", fallback, Fallback)
         )
-        allowed = self._allowed(allow, block)
+        allowed, approximate = (
+            self._allowed(allow, block),
+            checked("approximate", approximate, bool),
+        )
 
         def part(span: slice) -> pa.Table:
             extra = None if recent is None else recent[span]
             seen = told = _rows_of(self.history.seen, numbers[span], extra)
             if self._inputs is not self.history.seen:
                 told = _rows_of(self._inputs, numbers[span], extra, self._liking)
-            request = Request(numbers[span], told, None if include_seen else seen, None, allowed)
+            excluded = None if include_seen else seen
+            request = Request(numbers[span], told, excluded, None, allowed, approximate)
             return self._table(names[span], self._top_k(request, k))
 
         size = max(_PLACES_PER_PART // k, 1)
@@ -234,8 +243,8 @@ class Model:
         blank = np.flatnonzero(np.diff(request.history.indptr) == 0)
         if len(blank) and not self.method.predicts_ratings:
             seen = None if request.excluded is None else request.excluded[blank]
-            others = Request(
-                request.users[blank], request.history[blank], seen, None, request.allowed
+            others = request._replace(
+                users=request.users[blank], history=request.history[blank], excluded=seen
             )
             lists.scores[blank], lists.items[blank] = self._popularity.top_k(others, length)
         return Lists(lists.scores[:, :k], lists.items[:, :k])

@@ -1,11 +1,12 @@
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
-from rcf_jax import DivergenceError
-from rcf_jax.kernels import scoring
+from rcf_jax import DivergenceError, InputError
+from rcf_jax.kernels import catalogue
 from rcf_jax.kernels.scoring import BlockScorer, FactorScorer, Request
 
 seeds = st.integers(0, 10**6)
@@ -61,8 +62,8 @@ def test_lists_equal_a_stable_argsort(width, k, seed, levels, masked_share):
 @pytest.fixture(scope="module")
 def small_tiles():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(scoring, "_CPU_TILES", (64, 128))
-        patch.setattr(scoring, "_ACCELERATOR_TILES", (64, 128))
+        patch.setattr(catalogue, "_CPU_TILES", (64, 128))
+        patch.setattr(catalogue, "_ACCELERATOR_TILES", (64, 128))
         yield
 
 
@@ -89,10 +90,39 @@ def test_pruning_skips_items_of_small_norm(small_tiles, monkeypatch):
     items = (
         rng.random((2000, 4), np.float32) / rng.permutation(np.arange(1, 2001, dtype="f"))[:, None]
     )
-    affine, widths = scoring._affine, []
-    monkeypatch.setattr(scoring, "_affine", lambda *a: widths.append(len(a[2])) or affine(*a))
+    rank, widths = catalogue.rank_tile, []
+    monkeypatch.setattr(
+        catalogue, "rank_tile", lambda *a, **k: widths.append(len(a[1])) or rank(*a, **k)
+    )
     from_factors(rng.random((8, 4), np.float32), items).top_k(request_for((8, 2000)), 5)
     assert widths == [64]
+
+
+def test_a_bfloat16_table_rounds_the_queries_and_not_the_sums(small_tiles):
+    rng = np.random.default_rng(0)
+    queries, items = (rng.standard_normal((n, 16), np.float32) for n in (9, 300))
+    items = items.astype(jnp.bfloat16)
+    scores = np.float64(queries.astype(jnp.bfloat16)) @ np.float64(items).T
+    scorer, request = from_factors(queries, items), request_for(scores.shape)
+    np.testing.assert_allclose(scorer.top_k(request, 5).scores, -np.sort(-scores)[:, :5], 1e-5)
+    found = scorer.score_pairs(request, matrix(np.ones(scores.shape)))
+    np.testing.assert_allclose(found, scores.ravel(), atol=1e-5)
+
+
+@pytest.mark.parametrize(("width", "k"), [(5, 10), (700, 10), (700, 100)])
+def test_approximate_lists_are_masked_and_nearly_exact(small_tiles, width, k):
+    rng = np.random.default_rng(0)
+    queries, items = (rng.standard_normal((n, 8), np.float32) for n in (20, width))
+    excluded = rng.random((20, width)) < 0.5
+    request = request_for(excluded.shape, excluded)
+    for scorer in (from_factors(queries, items), from_scores(queries @ items.T)):
+        exact = listed(scorer.top_k(request, k))
+        found = listed(scorer.top_k(request._replace(approximate=True), k))
+        assert not any(excluded[user, row].any() for user, row in enumerate(found))
+        shared = sum(len(set(a) & set(b)) for a, b in zip(exact, found, strict=True))
+        assert shared >= 0.9 * sum(map(len, exact))
+        with pytest.raises(InputError, match="cannot be tested"):
+            scorer.top_k(request._replace(approximate=True, targets=request.excluded), k)
 
 
 def test_pairs_get_their_scores():

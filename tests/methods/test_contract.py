@@ -10,6 +10,8 @@ import pandas as pd
 import pytest
 
 import rcf_jax as rcf
+from rcf_jax.kernels import dispatch
+from rcf_jax.methods import factors
 from rcf_jax.methods.gradient import GradientMethod
 from rcf_jax.methods.mf import MF
 from rcf_jax.training import descent
@@ -107,6 +109,28 @@ def test_gradient_steps_lower_for_accelerators(name, split, platform, monkeypatc
     monkeypatch.setattr(descent, "run_small_steps", lower)
     rcf.fit(name, split.train, validation=False, epochs=1, **quick(name))
     assert programs
+    assert not any("callback" in program for program in programs)
+
+
+@pytest.mark.parametrize("platform", ["tpu", "cuda"])
+def test_scorers_lower_for_accelerators(name, model, platform, monkeypatch):
+    fetched, moved, programs, on_host = dispatch.fetched, factors._moved, [], []
+
+    def lower(compute, *arguments):
+        try:
+            traced = jax.jit(lambda *each: compute(*each)).trace(*arguments)
+        except (jax.errors.TracerArrayConversionError, jax.errors.TracerBoolConversionError):
+            on_host.append(compute)
+        else:
+            programs.append(traced.lower(lowering_platforms=(platform,)).as_text())
+        return fetched(compute, *arguments)
+
+    monkeypatch.setattr(dispatch, "fetched", lower)
+    monkeypatch.setattr(factors, "_moved", lambda *arguments: lower(moved, *arguments))
+    model.recommend(history=[1, 2, 3])
+    model.predict(1, 1)
+    assert bool(on_host) == (model.method.predicts_ratings or name.endswith("knn"))
+    assert programs or name.endswith(("knn", "pearson"))
     assert not any("callback" in program for program in programs)
 
 

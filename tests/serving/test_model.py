@@ -1,6 +1,7 @@
 import concurrent.futures
 import json
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -47,6 +48,22 @@ def test_allow_and_block_lists_still_fill_the_list(popular):
     assert items(popular, 7, k=2, allow=["z", "v", "y"]) == "yz"
     assert items(popular, 7, allow=["y", "z"], block="y") == "z"
     assert items(popular, 7, allow=[]) == ""
+
+
+@pytest.mark.parametrize("name", ["ease", "ials"])
+def test_only_recommend_is_ever_approximate_and_only_when_asked(name, split, monkeypatch):
+    approximate, calls = jax.lax.approx_max_k, []
+    monkeypatch.setattr(
+        jax.lax, "approx_max_k", lambda *a, **k: calls.append(a) or approximate(*a, **k)
+    )
+    jax.clear_caches()  # so that every program is traced, and seen
+    model = rcf.fit(name, split.train, validation=split.validation)
+    exact, figures = model.recommend(), rcf.evaluate(model, split).summary
+    assert not calls
+    found = model.recommend(approximate=True)
+    assert calls
+    assert len(found.merge(exact, on=["user", "item"])) > 0.9 * len(exact)
+    assert rcf.evaluate(model, split).summary == figures
 
 
 def test_the_fallback_is_the_popularity_list(ease, data):

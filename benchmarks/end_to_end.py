@@ -1,0 +1,253 @@
+"""Times every method and command, through Python and through the binaries, and beside RecBole.
+
+python -m benchmarks.end_to_end [--cases=run,serving] [--models=ease,bpr] [--inputs=small]
+
+A command's peer is its binary, which starts with nothing compiled and must leave the same figures.
+"""
+
+import functools
+import itertools
+import json
+import pathlib
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from absl import flags
+
+import rcf_jax as rcf
+from benchmarks import harness
+from benchmarks.harness import Row
+from benchmarks.peers.timing import Timing, timed
+from rcf_jax.data.splits import usual_protocol
+from rcf_jax.errors import unknown_name
+from rcf_jax.kernels.compiling import on_cpu
+from rcf_jax.methods.method import method_of
+from rcf_jax.studies.presets import Preset
+from rcf_jax.studies.tuning import PRESET
+
+Path = pathlib.Path
+
+_SOURCES = {
+    "small": lambda: rcf.generate(users=600, items=400, rows=20_000),
+    "large": lambda: harness.load("ml-1m"),
+}
+_INPUTS = flags.DEFINE_list("inputs", list(_SOURCES), "small (synthetic), large (ML-1M) or both.")
+_MODELS = flags.DEFINE_list("models", None, "By default all for run and serving, and else a few.")
+_REPEATS = flags.DEFINE_integer("repeats", 1, "Calls in Python after the first.", lower_bound=0)
+flags.adopt_module_key_flags(harness)
+
+_TRIALS, _SEEDS, _K = 3, 2, 10
+# Our default Mult-VAE on ML-1M. RecBole halves its latent_dimension.
+_RECBOLE = {
+    **{"mlp_hidden_size": [], "latent_dimension": 400, "dropout_prob": 0.4},
+    **{"train_batch_size": 256, "learning_rate": 0.003, "train_neg_sample_args": None},
+    **{"epochs": 100, "eval_step": 5, "stopping_step": 1, "eval_batch_size": 2**21},
+    **{"metrics": ["NDCG"], "valid_metric": "NDCG@10", "show_progress": False},
+}
+
+
+def run() -> Iterator[Row]:
+    for file, name in _each(rcf.METHODS):
+
+        def call(folder: Path, file: Path = file, name: str = name) -> None:
+            rcf.run(name, _split(file, name), folder, progress=False)
+
+        yield _both("run", file, call, lambda at: [*_tested(at).values()], model=name)
+
+
+def recommend() -> Iterator[Row]:
+    for file, name in _each(["ease"]):
+        _briefly_fitted(name, rcf.load(file)).save(saved := file.with_name(name))
+
+        def call(folder: Path, saved: Path = saved) -> None:
+            rcf.restore(saved).recommend().to_parquet(folder / "lists.parquet")
+
+        def options(folder: Path, saved: Path = saved) -> list[str]:
+            return [f"--workdir={saved}", f"--output={folder}/lists.parquet"]
+
+        work, read = f"recommend {name}, {file.stem}", _column("lists.parquet", "score")
+        yield _beside_binary(work, call, "recommend", options, read)
+
+
+def tune() -> Iterator[Row]:
+    def best_settings(folder: Path) -> list[float]:
+        settings = Preset.read(folder / PRESET).settings
+        return [value for value in settings.values() if isinstance(value, int | float)]
+
+    for file, name in _each(["ials"]):
+
+        def call(folder: Path, file: Path = file, name: str = name) -> None:
+            rcf.tune(name, _split(file, name), folder, trials=_TRIALS, progress=False)
+
+        yield _both("tune", file, call, best_settings, model=name, trials=_TRIALS)
+
+
+def compare() -> Iterator[Row]:
+    yield from _study(rcf.compare, _models(["ease", "bpr"]), _SEEDS)
+
+
+def stress() -> Iterator[Row]:
+    yield from _study(rcf.stress, _models(["ease"]), seeds=1)
+
+
+def audit() -> Iterator[Row]:
+    for file in _files():
+
+        def call(folder: Path, file: Path = file) -> None:
+            rcf.audit(rcf.load(file)).users.to_parquet(folder / "users.parquet")
+
+        def options(folder: Path, file: Path = file) -> list[str]:
+            return [f"--dataset={file}", f"--output={folder}/users.parquet"]
+
+        read = _column("users.parquet", "suspicion")
+        yield _beside_binary(f"audit, {file.stem}", call, "audit", options, read)
+
+
+def serving() -> Iterator[Row]:
+    for file, name in _each(rcf.METHODS):
+        yield _served(f"one user's list, {name}, {file.stem}", name, _split(file, name))
+
+
+def recbole() -> Iterator[Row]:
+    """RecBole stops by its validation. Ours runs by default, and then for as few epochs as do."""
+    split = rcf.split(harness.load("ml-1m"))
+    # Many real times are equal. These make both libraries hold out the same rows.
+    parts = enumerate((split.train, split.validation, split.test))
+    data = functools.reduce(
+        rcf.Interactions.union, (x.replace(time=np.full(len(x), i, float)) for i, x in parts)
+    )
+    with harness.atomic_file(data) as folder:
+        settings = _RECBOLE | {"use_gpu": harness.torch_device() == "cuda"}
+        job = {"folder": str(folder), "model": "MultiVAE", "settings": settings}
+        theirs = harness.peer("recbole", "whole_command", **job)
+
+        def row(label: str, *settings: str) -> Row:
+            dataset, workdir = f"--dataset={folder}/rows/rows.inter", folder / label
+            ours = harness.command(
+                "run", "--model=multvae", dataset, f"--workdir={workdir}", *settings
+            )
+            ours = ours._replace(result=_tested(workdir)["ndcg@10"])
+            work, quality = f"Mult-VAE, ML-1M, {label}", "NDCG@10 {:.4f} and {:.4f}".format
+            return Row(work, ours, "RecBole", theirs, quality, lambda a, b: a >= 0.98 * b)
+
+        yield row("defaults")
+        if theirs is not None:
+            for epochs in (8, 16, 32, 64):
+                found = row(f"{epochs} epochs", f"--set=epochs={epochs}")
+                if found.ours.result >= theirs.result:
+                    break
+            yield found
+
+
+def _served(work: str, name: str, split: rcf.Split) -> Row:
+    """A list for one user after another, beside a sort of all their predictions."""
+    model, train = _briefly_fitted(name, split.train), split.train
+    ids, items = train.user_ids.tolist()[:200], train.item_ids.tolist()
+
+    def by_sorting(user: str) -> np.ndarray:
+        seen = train.item[slice(*train.seen.indptr[ids.index(user) :][:2])]
+        return -np.sort(-np.delete(model.predict(user, items), seen))[:_K]
+
+    def in_turn(serve: Callable[[str], Any], repeats: int) -> Timing:
+        users = itertools.cycle(ids)
+        return timed(lambda: serve(next(users)), repeats)._replace(result=serve(ids[0]))
+
+    ours = in_turn(functools.partial(model.recommend, k=_K), len(ids))
+    more = {
+        "all users, s": timed(model.recommend, _REPEATS.value).seconds,
+        "evaluate, s": timed(lambda: rcf.evaluate(model, split), _REPEATS.value).seconds,
+    }
+    ours, theirs = ours._replace(result=ours.result["score"]), in_turn(by_sorting, 10)
+    return Row(work, ours, "predict and sort", theirs, None, _same, more)
+
+
+def _study(job: Callable[..., Any], models: list[str], seeds: int) -> Iterator[Row]:
+    for file in _files():
+        call = functools.partial(job, models, file, seeds=seeds, progress=False)
+        read = _column("results.csv", "mean")
+        yield _both(job.__name__, file, call, read, models=",".join(models), seeds=seeds)
+
+
+def _both(
+    binary: str, file: Path, call: Callable[[Path], Any], read: Callable[[Path], Any], **given: Any
+) -> Row:
+    """`_beside_binary` for a command that takes a data set and a work folder."""
+
+    def options(folder: Path) -> list[str]:
+        values = given | {"dataset": file, "workdir": folder}
+        return [f"--{flag}={value}" for flag, value in values.items()]
+
+    work = f"{binary} {given.get('model') or given['models']}, {file.stem}"
+    return _beside_binary(work, call, binary, options, read)
+
+
+def _beside_binary(
+    work: str,
+    call: Callable[[Path], Any],
+    binary: str,
+    options: Callable[[Path], list[str]],
+    read: Callable[[Path], Any],
+) -> Row:
+    """`call` and the binary each fill a new folder, from which `read` takes the figures."""
+    with tempfile.TemporaryDirectory() as scratch:
+
+        def in_python() -> Path:
+            call(folder := Path(tempfile.mkdtemp(dir=scratch)))
+            return folder
+
+        ours, folder = timed(in_python, _REPEATS.value), Path(tempfile.mkdtemp(dir=scratch))
+        theirs = harness.command(binary, *options(folder))._replace(result=read(folder))
+        return Row(work, ours._replace(result=read(ours.result)), "binary", theirs, None, _same)
+
+
+def _same(ours: Any, theirs: Any) -> bool:
+    """An accelerator adds in no fixed order, so two of its trainings drift apart."""
+    margins = (1e-3, 1e-4) if on_cpu() else (0.05, 0.02)
+    return len(ours) == len(theirs) > 0 and np.allclose(ours, theirs, *margins, equal_nan=True)
+
+
+def _files() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in _INPUTS.value:
+            if name not in _SOURCES:
+                raise unknown_name("input", name, _SOURCES)
+            _SOURCES[name]().to_frame().to_csv(file := Path(scratch, f"{name}.csv"), index=False)
+            yield file
+
+
+def _models(usual: Iterable[str]) -> list[str]:
+    return [method_of(name, {}).name for name in _MODELS.value or usual]
+
+
+def _each(usual: Iterable[str]) -> Iterator[tuple[Path, str]]:
+    names = _models(usual)
+    return ((file, name) for file in _files() for name in names)
+
+
+def _split(file: Path, name: str) -> rcf.Split:
+    data = rcf.load(file)
+    return rcf.split(data, usual_protocol(data, rcf.METHODS[name].predicts_ratings))
+
+
+def _briefly_fitted(name: str, data: rcf.Interactions) -> rcf.Model:
+    """Serving hardly depends on how long a model has trained."""
+    lengths = rcf.METHODS[name]().settings.keys() & {"epochs", "pretrain_epochs"}
+    settings: dict[str, Any] = dict.fromkeys(lengths, 3)
+    return rcf.fit(name, data, validation=False, progress=False, **settings)
+
+
+def _tested(folder: Path) -> dict[str, float]:
+    return json.loads((folder / "metrics.json").read_text())["test"]
+
+
+def _column(file: str, name: str) -> Callable[[Path], Any]:
+    read = pd.read_csv if file.endswith(".csv") else pd.read_parquet
+    return lambda folder: read(folder / file)[name]
+
+
+if __name__ == "__main__":
+    cases = run, recommend, tune, compare, stress, audit, serving, recbole
+    harness.launch({case.__name__: case for case in cases})
