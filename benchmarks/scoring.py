@@ -86,9 +86,9 @@ def _compare(
     scorer = FactorScorer(lambda rows: users[rows.user], items)
     request = Request(np.arange(len(users)), nothing, seen)
     ours = timed(lambda: scorer.top_k(request, k).scores, repeats=5 if least > 0.01 else 25)
-    mesh = scorer.catalogue.mesh
+    devices = 1 if on_cpu() else scorer.catalogue.tiles[0].mesh.size
     limits = {
-        "share of roofline": least / ours.seconds / (1 if on_cpu() or not mesh else mesh.size),
+        "share of roofline": least / ours.seconds / devices,
         "limit, TFLOP/s": roofline.operations_per_second(items.dtype) / 1e12,
         "limit, GB/s": roofline.bytes_per_second() / 1e9,
     }

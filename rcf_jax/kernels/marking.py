@@ -34,20 +34,18 @@ class Marks(NamedTuple):
     def take(self, cells: Any) -> Self:
         return self._make(each[cells] for each in self)
 
-    def in_runs(self, place: np.ndarray, edges: list[int]) -> list[Self]:
-        """Gives each item its `place`, and parts the cells among the runs between `edges`."""
-        moved = self._replace(item=place[self.item])
-        run = np.searchsorted(edges, moved.item, "right").astype(np.min_scalar_type(len(edges)))
-        order, ends = (
-            np.argsort(run, kind="stable"),
-            np.bincount(run, minlength=len(edges)).cumsum(),
-        )
-        return [moved.take(order[start:stop]) for start, stop in itertools.pairwise(ends)]
+    def by_tile(self, tile_of: np.ndarray, place: np.ndarray, tiles: int) -> list[Self]:
+        """The cells of each tile, with each item's `place` for its number."""
+        tile = tile_of.take(self.item)
+        order = np.argsort(tile, kind="stable")
+        moved = self._replace(item=place.take(self.item)).take(order)
+        ends = itertools.pairwise([0, *np.bincount(tile, minlength=tiles).cumsum()])
+        return [moved.take(slice(*span)) for span in ends]
 
     def among(self, is_kept: np.ndarray) -> Self:
         """The cells of some rows, which are numbered anew."""
-        kept = self.take(is_kept[self.row])
-        return kept._replace(row=(is_kept.cumsum(dtype=np.int32) - 1)[kept.row])
+        kept = self.take(np.flatnonzero(is_kept.take(self.row)))
+        return kept._replace(row=(is_kept.cumsum(dtype=np.int32) - 1).take(kept.row))
 
     def block(self, span: slice) -> Self | None:
         """The cells of a run of rows, counted from its start, in one of a few shapes."""

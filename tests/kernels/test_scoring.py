@@ -1,3 +1,4 @@
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from scipy import sparse
 from rcf_jax import DivergenceError, InputError
 from rcf_jax.kernels import catalogue
 from rcf_jax.kernels.scoring import BlockScorer, FactorScorer, Request
+from rcf_jax.kernels.tiles import Tile, rank_tile
 
 seeds = st.integers(0, 10**6)
 
@@ -92,10 +94,18 @@ def test_pruning_skips_items_of_small_norm(small_tiles, monkeypatch):
     )
     rank, widths = catalogue.rank_tile, []
     monkeypatch.setattr(
-        catalogue, "rank_tile", lambda *a, **k: widths.append(len(a[1])) or rank(*a, **k)
+        catalogue, "rank_tile", lambda *a, **k: widths.append(a[0].shard_width) or rank(*a, **k)
     )
     from_factors(rng.random((8, 4), np.float32), items).top_k(request_for((8, 2000)), 5)
     assert widths == [64]
+
+
+@pytest.mark.parametrize("branch", ["cpu", "default"])
+def test_padding_is_never_listed_on_any_platform(branch, monkeypatch):
+    monkeypatch.setattr(jax.lax, "platform_dependent", lambda x, **ways: ways[branch](x))
+    tile = Tile.of(np.float32([[-3], [-1], [-2]]), None, 10, jax.devices()[:1])
+    lists = rank_tile.__wrapped__(tile, np.ones((1, 1), "f"), None, None, k=5, approximate=False)
+    assert listed(jax.device_get(lists)) == [[11, 12, 10]]
 
 
 def test_a_bfloat16_table_rounds_the_queries_and_not_the_sums(small_tiles):

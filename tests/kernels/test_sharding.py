@@ -60,15 +60,13 @@ def check_lists():
 
 
 def check_layout():
-    assert FactorScorer(*problem(90, 0)[0]).catalogue.mesh is None
-    large = FactorScorer(*problem(20_000, 0)[0]).catalogue
-    table, bias = large.tiles[0].table, large.tiles[0].bias
-    widths = [shard.data.shape[1] for shard in table.addressable_shards]
-    assert widths == [table.shape[1] // jax.device_count()] * jax.device_count()
+    assert FactorScorer(*problem(90, 0)[0]).catalogue.tiles[0].mesh.size == 1
+    tile = FactorScorer(*problem(20_000, 0)[0]).catalogue.tiles[0]
+    widths = [shard.data.shape[1] for shard in tile.table.addressable_shards]
+    assert widths == [tile.table.shape[1] // jax.device_count()] * jax.device_count()
     for platform, approximate in itertools.product(["tpu", "cuda"], [False, True]):
-        step = jax.jit(catalogue.rank_tile, static_argnames=("k", "approximate", "mesh"))
-        options = {"k": 5, "approximate": approximate, "mesh": large.mesh}
-        traced = step.trace(table, bias, np.ones((8, 4), "f"), None, None, 0, **options)
+        step = jax.jit(catalogue.rank_tile, static_argnames=("k", "approximate"))
+        traced = step.trace(tile, np.ones((8, 4), "f"), None, None, k=5, approximate=approximate)
         program = traced.lower(lowering_platforms=(platform,)).as_text()
         assert ("ApproxTopK" in program) == approximate
 
