@@ -44,12 +44,13 @@ def gowalla() -> Iterator[Row]:
 
 
 def random() -> Iterator[Row]:
-    yield from _compare("random", *_normal(4096, 102_400, 64), 10, peers=_ALL_PEERS)
+    users, items = _normal(4096, 102_400, 64)
+    yield from _compare("random", users, items, 10, peers=_ALL_PEERS)
 
 
 def grid() -> Iterator[Row]:
     sizes = (checked(flag.name, flag.value, tuple[int, ...], at_least=1) for flag in _SIZES)
-    for *shape, k, dtype in itertools.product(*sizes, _GRID_DTYPES.value):
+    for (*shape, k), dtype in itertools.product(itertools.product(*sizes), _GRID_DTYPES.value):
         users, items = _normal(*shape)
         yield from _compare("random", users, items.astype(_DTYPES[dtype]), min(k, len(items)))
 

@@ -32,7 +32,7 @@ class Marks(NamedTuple):
         return cls(row, signed.indices.astype(np.int32, copy=False), signed.data > 0)
 
     def take(self, cells: Any) -> Self:
-        return self._make(each[cells] for each in self)
+        return type(self)(*(each[cells] for each in self))
 
     def by_tile(self, tile_of: np.ndarray, place: np.ndarray, tiles: int) -> list[Self]:
         """The cells of each tile, with each item's `place` for its number."""
@@ -55,7 +55,7 @@ class Marks(NamedTuple):
         row, item, excluded = self.take(slice(start, stop))
         size = power_of_two(max(stop - start, _MIN_CAPACITY))
         cells = padded(row - span.start, size, -1), padded(item, size), padded(excluded, size)
-        return self._make(cells)
+        return type(self)(*cells)
 
 
 def marked(scores: jax.Array, marks: Marks | None, first_item: Any = 0) -> jax.Array:
