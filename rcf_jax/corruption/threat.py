@@ -10,6 +10,7 @@ import numpy as np
 
 from rcf_jax.data.interactions import Interactions
 from rcf_jax.errors import InputError, unknown_name
+from rcf_jax.registers import entering
 from rcf_jax.settings import Settings, checked, setting
 
 
@@ -114,18 +115,16 @@ _Kind = TypeVar("_Kind", bound=type[Threat])
 
 def register(name: str) -> Callable[[_Kind], _Kind]:
     """A class decorator that lets `threat_of` find a threat by name."""
-
-    def add(kind: _Kind) -> _Kind:
-        THREATS[name] = kind
-        return kind
-
-    return add
+    return entering(THREATS, "threat", name)
 
 
-def threat_of(threat: str | Threat, settings: Mapping[str, Any] | None = None) -> Threat:
-    """A threat, given by name or instance, with `settings` changed."""
+def threat_of(threat: Any, settings: Mapping[str, Any] | None = None) -> Threat:
+    """A threat, given by name, class or instance, with `settings` changed."""
     if isinstance(threat, str):
         if threat not in THREATS:
             raise unknown_name("threat", threat, THREATS)
         threat = THREATS[threat]()
+    threat = threat() if isinstance(threat, type) else threat
+    if not isinstance(threat, Threat):
+        raise InputError(f"{threat!r} is not a threat. Give its name, or a Threat.")
     return threat.replace(**settings or {})

@@ -11,7 +11,8 @@ from rcf_jax.data.interactions import Interactions
 from rcf_jax.data.vocabulary import Vocabulary
 from rcf_jax.detectors.averages import lengths
 from rcf_jax.errors import InputError, unknown_name
-from rcf_jax.settings import Settings, checked
+from rcf_jax.registers import entering
+from rcf_jax.settings import Settings, checked, name_and_settings
 
 _OUTLYING = 3.5  # robust standard deviations above the median
 
@@ -52,20 +53,16 @@ _Kind = TypeVar("_Kind", bound=type[Detector])
 
 def register(name: str) -> Callable[[_Kind], _Kind]:
     """A class decorator that lets `detector_of` find a detector by name."""
-
-    def add(kind: _Kind) -> _Kind:
-        DETECTORS[name] = kind
-        return kind
-
-    return add
+    return entering(DETECTORS, "detector", name)
 
 
 def detector_of(detector: str | Detector, settings: Mapping[str, Any] | None = None) -> Detector:
-    """A detector, given by name or as an instance, with `settings` changed."""
+    """An instance, or a name as in "pca" or "pca:components=2", with `settings` changed."""
     if not isinstance(detector, Detector):
-        if detector not in DETECTORS:
-            raise unknown_name("detector", detector, DETECTORS)
-        detector = DETECTORS[detector]()
+        name, written = name_and_settings(str(detector))
+        if name not in DETECTORS:
+            raise unknown_name("detector", name, DETECTORS)
+        detector = DETECTORS[name]().replace(**written)
     return detector.replace(**(settings or {}))
 
 

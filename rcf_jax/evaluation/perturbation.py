@@ -105,6 +105,8 @@ def perturb(
 def paths_of(method: Method, params: Params, parts: Sequence[str] | None) -> list[str]:
     """The leaves that `parts` stand for."""
     leaves = {p: x for p, x in _flat(params).items() if jnp.issubdtype(x.dtype, jnp.floating)}
+    if not any(leaf.ndim > 1 for leaf in leaves.values()):
+        raise _not_differentiable(method)
     if parts is None:
         own = [path for part in getattr(method, "exposed", tuple)() for path in part.paths]
         parts = own or [path for path, leaf in leaves.items() if leaf.ndim > 1]
@@ -114,7 +116,7 @@ def paths_of(method: Method, params: Params, parts: Sequence[str] | None) -> lis
             raise unknown_name(f"part of {method.name}", part, leaves)
         paths += found
     if not paths:
-        raise _not_differentiable(method)
+        raise InputError("There are no parts to perturb. Name one, or leave parts out.")
     return list(dict.fromkeys(paths))
 
 

@@ -13,6 +13,7 @@ from rcf_jax.errors import InputError, unknown_name
 from rcf_jax.kernels.rows import Rows
 from rcf_jax.kernels.scoring import Scorer
 from rcf_jax.objectives.losses import Params
+from rcf_jax.registers import entering
 from rcf_jax.settings import Settings
 from rcf_jax.training.phases import Phase
 
@@ -67,14 +68,7 @@ _Kind = TypeVar("_Kind", bound=type[Method])
 
 def register(name: str) -> Callable[[_Kind], _Kind]:
     """A class decorator that lets `fit`, `restore` and the binaries find a method by name."""
-
-    def add(kind: _Kind) -> _Kind:
-        if name in METHODS and METHODS[name].__module__.startswith("rcf_jax."):
-            raise InputError(f"{name!r} is a built-in method. Register yours under another name.")
-        METHODS[name] = kind
-        return kind
-
-    return add
+    return entering(METHODS, "method", name)
 
 
 def method_of(method: str | Method | type[Method], settings: dict[str, Any]) -> Method:

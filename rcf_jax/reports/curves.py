@@ -29,7 +29,8 @@ _MARKERS = "osD^v"
 def figures(results: pd.DataFrame, k: int) -> Iterator[tuple[str, Callable[["Figure"], None]]]:
     """For each threat: its title, and what draws its figure."""
     models, is_perturbed = list(results["model"].unique()), results["kind"] == "perturbation"
-    for threat, rows in results[~is_perturbed].groupby("threat", sort=False):
+    measured = results[~is_perturbed & (results["measure"] != "failed")]
+    for threat, rows in measured.groupby("threat", sort=False):
         shown = [name for name in _TITLES if name in set(rows["measure"])]
         [kind] = set(rows["kind"]) - {"retrain"}
         title = threat if kind == "noise" else f"{threat} ({kind})"

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+import re
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,7 +23,7 @@ _HARMS = ("noise", "push", "nuke", "perturbation")
 _GRAVE = {"accuracy_lost": 0.2, "exposure_gain": 0.2, "prediction_shift": 1.0}
 _WORDS = {
     "accuracy_lost": "accuracy lost",
-    "exposure_gain": "exposure",
+    "exposure_gain": "exposure gained",
     "prediction_shift": "prediction shift",
 }
 _DETECTION = {
@@ -94,17 +95,20 @@ class Report:
         harms = harms.sort_values("kind", key=lambda kinds: kinds.map(_HARMS.index), kind="stable")
         levels = harms.groupby("threat", sort=False)["level"].max()
         rows = {}
-        for clean in self.of(dataset, "clean").itertuples():
-            model, metric = clean.model, summary.metric_title(clean.measure)
+        for model, clean in self.of(dataset, "clean").groupby("model", sort=False):
             own, floor = (each[each["model"] == model] for each in (harms, floors))
-            rows[model] = [Cell(f"{clean.mean:.4f}", _margin(clean, "{:.4f}"), metric)] + [
-                _harm(
-                    own[(own["threat"] == name) & (own["level"] == level)],
-                    floor[floor["threat"] == name],
+            rows[model] = [_marked(_accuracy(clean), clean)] + [
+                _marked(
+                    _harm(
+                        top := own[(own["threat"] == name) & (own["level"] == level)],
+                        floor[floor["threat"] == name],
+                    ),
+                    top,
                 )
                 for name, level in levels.items()
             ]
-        return Scorecard(["Clean", *(f"{name} at {at:g}" for name, at in levels.items())], rows)
+        titles = (f"{re.sub(':level=[^:]*', '', name)} at {at:g}" for name, at in levels.items())
+        return Scorecard(["Clean", *titles], rows)
 
     def detection(self, dataset: str) -> summary.Grid:
         """A row for each detector and attack, and one for the rows as they are."""
@@ -134,6 +138,20 @@ def _plots(report: Report, dataset: str) -> Any:
     results = report.of(dataset, *_HARMS, "retrain")
     for title, draw in curves.figures(results, report.k):
         yield title, page.svg(draw, width=13.5)
+
+
+def _marked(cell: Cell, rows: pd.DataFrame) -> Cell:
+    if not (failed := rows.loc[rows["measure"] == "failed", "runs"].sum()):
+        return cell
+    if cell == Cell():
+        return Cell("failed", gravity=1.0)
+    return cell._replace(meaning=f"{cell.meaning}; {failed} of the runs failed")
+
+
+def _accuracy(rows: pd.DataFrame) -> Cell:
+    for row in rows[rows["measure"] != "failed"].itertuples():
+        return Cell(f"{row.mean:.4f}", _margin(row, "{:.4f}"), summary.metric_title(row.measure))
+    return Cell()
 
 
 def _harm(rows: pd.DataFrame, floors: pd.DataFrame) -> Cell:

@@ -77,7 +77,7 @@ def identity(method: Method, split: Split, seed: int, refit: bool, code: Code) -
     }
 
 
-def code_digest(thing: Settings, code: Code) -> str | None:
+def code_digest(thing: Settings | type, code: Code) -> str | None:
     """A digest of `code` and of the classes of `thing` that are not built in, if there are any."""
     sources = [pathlib.Path(path).read_bytes() for path in code]
     texts = sorted({text.hex() for text in (*sources, *map(_source, _own_classes(thing)))})
@@ -136,6 +136,6 @@ def _source(kind: type) -> bytes:
     return marshal.dumps([each.__code__ for each in found if inspect.isfunction(each)], 2)
 
 
-def _own_classes(thing: Settings) -> list[type]:
-    kinds = type(thing).__mro__
+def _own_classes(thing: Settings | type) -> list[type]:
+    kinds = (thing if isinstance(thing, type) else type(thing)).__mro__
     return [kind for kind in kinds if not re.match(r"(rcf_jax\.|abc$|builtins$)", kind.__module__)]

@@ -8,6 +8,7 @@ import tomli_w
 from rcf_jax import files
 from rcf_jax.errors import InputError
 from rcf_jax.methods.method import METHODS, Method, method_of
+from rcf_jax.registers import is_built_in
 
 MethodLike = str | Method | type[Method]
 
@@ -45,7 +46,7 @@ def with_preset(
     if path is not None:
         preset = Preset.read(path)
         method, settings = method_of(method or preset.method, {}), preset.settings | settings
-        is_plugin = not type(method).__module__.startswith("rcf_jax.")
+        is_plugin = not is_built_in(type(method))
         extends = is_plugin and isinstance(method, METHODS.get(preset.method, ()))
         if method.name != preset.method and not extends:
             raise InputError(f"{path} is a preset of {preset.method}. Give one of {method.name}.")

@@ -8,7 +8,7 @@ import pytest
 import rcf_jax as rcf
 from rcf_jax.corruption import choose_targets, threat_of
 from rcf_jax.fitting import Trainer
-from rcf_jax.studies import plan
+from rcf_jax.studies import jobs, plan
 from rcf_jax.studies.lab.bench import Bench, Dose, Subject
 from rcf_jax.studies.lab.suite import Suite
 
@@ -206,6 +206,7 @@ def test_a_flagged_account_is_left_out_of_training_but_still_tested(cleaner, sha
         ({"threats": ["redrawn"]}, "bears on none"),
         ({"threats": ["average:targets=nothing"]}, "has no item"),
         ({"threats": ["random", "random"]}, "repeated"),
+        ({"threats": "mixed:kinds=random,average"}, "Join several"),
         ({"detectors": ["pcaa"]}, "Did you mean 'pca'"),
         ({"protocol": "held_out_users"}, "cannot hold users out"),
         ({"clean": "remove_flagged:detector=x"}, "Unknown detector"),
@@ -235,3 +236,36 @@ def test_the_command_reads_a_study_file(binary, tmp_path):
     )
     assert results.loc["exposure", "mean"] > 0.9
     assert "audience_exposure" in results.index
+
+
+def test_an_edited_plugin_is_run_anew(data, tmp_path, monkeypatch):
+    monkeypatch.setitem(rcf.detectors.DETECTORS, "mine", None)  # removed again after the test
+    del rcf.detectors.DETECTORS["mine"]
+    plugin, found = tmp_path / "mine.py", []
+    for sign in ("+", "- "):
+        plugin.write_text(
+            "import numpy as np\n"
+            "from rcf_jax.detectors.detector import Detector, register\n"
+            "@register('mine')\n"
+            "class Latest(Detector):\n"
+            f"    def measure(self, data, seed): return {sign}np.arange(data.shape[0])\n"
+        )
+        jobs.import_plugin(plugin)
+        options = BARE | {"detectors": ["mine"], "threats": ["random:level=0.1"]}
+        found.append(figure(rcf.stress(["popular"], data, tmp_path, **options), "detection_auc"))
+    assert found == [1, 0]
+
+
+def test_a_failed_run_is_shown_as_failed(data, tmp_path):
+    class Fragile(rcf.METHODS["popular"]):
+        def phases(self, data):
+            assert data.shape[0] < 307
+            return super().phases(data)
+
+    done = rcf.stress(
+        {"fragile": Fragile}, data, tmp_path, threats="mixed:kinds=random+popular", **BARE
+    )
+    [dataset] = done.protocols
+    header, row = done.scorecard(dataset).grid
+    assert (header[2], row[2]) == ("mixed:kinds=random+popular at 0.03", "failed")
+    assert len(done.failures) == 1

@@ -7,13 +7,14 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from rcf_jax import files
-from rcf_jax.corruption import Attack, Corrupted, Threat, choose_targets
+from rcf_jax.corruption import THREATS, Attack, Corrupted, Threat, choose_targets
 from rcf_jax.data.interactions import Interactions
 from rcf_jax.data.splits import Split
-from rcf_jax.detectors import detector_of
+from rcf_jax.detectors import DETECTORS, detector_of
 from rcf_jax.evaluation import perturbation
 from rcf_jax.fitting import Trainer
 from rcf_jax.methods.method import Method
+from rcf_jax.registers import is_built_in
 from rcf_jax.serving import storage
 from rcf_jax.serving.model import Model, restore
 from rcf_jax.studies import cleaning, jobs, workfolder
@@ -30,6 +31,10 @@ class Subject(NamedTuple):
 
     method: Method
     cleaner: str | None
+
+    @property
+    def leaves_accounts_out(self) -> bool:
+        return self.cleaner is not None and cleaning.cleaner_of(self.cleaner, {}).by_account
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -139,7 +144,9 @@ class Bench:
             return measures.detected(detector_of(detector), dose.corrupted, self.seed)
 
         # With nobody planted, all attacks are the same rows.
-        return self._kept(compute, detector, dose.threat.level and self._described(dose))
+        return self._kept(
+            compute, detector, self._plugins, dose.threat.level and self._described(dose)
+        )
 
     def _kept(self, compute: Callable[[], Any], *job: Any) -> Any:
         name = workfolder.digest([self._rows, self.seed, *job], _KEY_LENGTH)
@@ -156,7 +163,8 @@ class Bench:
 
     def _job(self, subject: Subject) -> list[Any]:
         method, cleaner = subject
-        code = jobs.code_digest(method, self.code if jobs.can_use_plugins(method) else ())
+        uses_plugins = cleaner is not None or jobs.can_use_plugins(method)
+        code = [jobs.code_digest(method, ()), self._plugins] if uses_plugins else None
         described = cleaner and str(cleaning.cleaner_of(cleaner, {}))
         return [
             method.name,
@@ -168,7 +176,19 @@ class Bench:
         ]
 
     def _described(self, dose: Dose) -> list[Any]:
-        return [dose.threat.name, dose.threat.settings, jobs.code_digest(dose.threat, ())]
+        return [
+            dose.threat.name,
+            dose.threat.settings,
+            jobs.code_digest(dose.threat, ()),
+            self._plugins,
+        ]
+
+    @functools.cached_property
+    def _plugins(self) -> list[str]:
+        """Digests of the code that a threat, a detector or a cleaner could name in its settings."""
+        kinds = THREATS | DETECTORS | cleaning.CLEANERS
+        own = [jobs.code_digest(kind, ()) for kind in kinds.values() if not is_built_in(kind)]
+        return sorted(filter(None, {*own, jobs.code_digest(Threat, self.code)}))
 
     def _behaviour(self, subject: Subject) -> Behaviour:
         """That of the model of the clean rows, which is saved since every run is set beside it."""
@@ -188,8 +208,7 @@ class Bench:
         else:
             model = trainer.replay(*self._chosen(subject.method), defended)
         # A defence keeps an account out of training, but the account is still served.
-        is_served = subject.cleaner and cleaning.cleaner_of(subject.cleaner, {}).by_account
-        return dataclasses.replace(model, history=rows if is_served else defended)
+        return dataclasses.replace(model, history=rows if subject.leaves_accounts_out else defended)
 
     def _defended(self, cleaner: str | None, rows: Interactions) -> Interactions:
         if cleaner is not None:

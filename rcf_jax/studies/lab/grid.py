@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
@@ -25,6 +25,7 @@ from rcf_jax.training import hosts
 _log = logging.getLogger("rcf_jax")
 
 Row = dict[str, Any]
+Measuring = Callable[[], dict[str, float]]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -92,7 +93,8 @@ class _Plan:
         variants = [variant for variant in suite.variants if variant.runs_on(dataset)]
         subjects = {v.label: Subject(v.method(dataset)[0], v.clean) for v in variants}
         methods = [subject.method for subject in subjects.values()]
-        made = cls(suite, dataset, dataset.load(), subjects, suite.trials(methods))
+        data = dataset.load()
+        made = cls(suite, dataset, data, subjects, suite.trials(methods, data))
         split = made.splits(0)
         if len(split.test.history) != len(split.train_and_validation):
             raise InputError(
@@ -104,7 +106,7 @@ class _Plan:
             if cleaner:
                 cleaning.cleaner_of(cleaner, {})
         for trial in made.trials:
-            trial.threat.check(split.train)
+            trial.threat.replace(level=max(trial.levels)).check(split.train)
             if not any(trial.bears_on(method, split.train) for method in methods):
                 raise InputError(
                     f"{trial.label} bears on none of these models. Low or changed ratings matter "
@@ -121,41 +123,44 @@ class _Plan:
     ) -> Iterator[Row]:
         bench = Bench(self.suite, self.splits(seed), seed, folder, code, self._room)
         say = _log.info if loud else _log.debug
-        nothing = [(trial, dose) for trial in self.trials for dose in bench.doses(trial, 0)]
-        for label, subject in self.subjects.items():
-            say("%s on %s, seed %d: clean", label, self.dataset.label, seed)
-            with failed.surviving(f"{label} on {self.dataset.label}, seed {seed}"):
-                [(metric, value)] = bench.accuracy(subject).items()
-                heading = {"model": label, "kind": "clean", "threat": "none", "level": 0.0}
-                yield heading | {"target": "", "measure": metric, "value": value}
-                own = [(t, dose) for t, dose in nothing if t.bears_on(subject.method, dose.rows)]
-                floors = bench.retrained(subject, [dose for _, dose in own]) if own else []
-                for (trial, dose), floor in zip(own, floors, strict=True):
-                    yield from _tidy(label, trial, dose, bench.unharmed(subject, dose))
-                    yield from (
-                        row | {"kind": "retrain"} for row in _tidy(label, trial, dose, floor)
-                    )
-                if self.suite.epsilons:
-                    yield from self._perturbations(label, bench.perturbed(subject))
+        for label in self.subjects:
+            where = f"{label} on {self.dataset.label}, seed {seed}"
+            say("%s: clean", where)
+            yield from _or_failed(self._unharmed(bench, label), _clean(label), failed, where)
         for trial in self.trials:
             for level in dict.fromkeys([0, *trial.levels]):
                 for dose in bench.doses(trial, level):
                     where = f"{self.dataset.label}, seed {seed}: {trial.label} at {level:g}"
                     if level:
                         say("%s", where)
-                        yield from self._harms(bench, trial, dose, failed, where)
-                    for name in self.suite.detectors if isinstance(dose.threat, Attack) else ():
-                        with failed.surviving(f"the detector {name} on {where}"):
-                            rows = _tidy(name, trial, dose, bench.detected(name, dose))
-                            yield from (row | {"kind": "detection"} for row in rows)
+                    for heading, figures in self._runs(bench, trial, dose):
+                        rows = _tidy(heading, figures)
+                        yield from _or_failed(
+                            rows, heading, failed, f"{heading['model']} on {where}"
+                        )
 
-    def _harms(
-        self, bench: Bench, trial: Trial, dose: Dose, failed: jobs.Failures, where: str
-    ) -> Iterator[Row]:
+    def _unharmed(self, bench: Bench, label: str) -> Iterator[Row]:
+        """The clean model, the floor under each threat, and the perturbations."""
+        subject = self.subjects[label]
+        yield from _tidy(_clean(label), functools.partial(bench.accuracy, subject))
+        trials = [t for t in self.trials if t.bears_on(subject.method, bench.split.train)]
+        nothing = [(trial, dose) for trial in trials for dose in bench.doses(trial, 0)]
+        floors = bench.retrained(subject, [dose for _, dose in nothing]) if nothing else []
+        for (trial, dose), floor in zip(nothing, floors, strict=True):
+            heading = _heading(label, trial, dose)
+            yield from _tidy(heading, functools.partial(bench.unharmed, subject, dose))
+            yield from _tidy(heading | {"kind": "retrain"}, floor.copy)
+        # The accounts that a defence leaves out have no trained parameters to perturb.
+        if self.suite.epsilons and not subject.leaves_accounts_out:
+            yield from self._perturbations(label, bench.perturbed(subject))
+
+    def _runs(self, bench: Bench, trial: Trial, dose: Dose) -> Iterator[tuple[Row, Measuring]]:
         for label, subject in self.subjects.items():
-            if trial.bears_on(subject.method, dose.rows):
-                with failed.surviving(f"{label} on {where}"):
-                    yield from _tidy(label, trial, dose, bench.harmed(subject, dose))
+            if dose.threat.level and trial.bears_on(subject.method, dose.rows):
+                yield _heading(label, trial, dose), functools.partial(bench.harmed, subject, dose)
+        for name in self.suite.detectors if isinstance(dose.threat, Attack) else ():
+            heading = _heading(name, trial, dose) | {"kind": "detection"}
+            yield heading, functools.partial(bench.detected, name, dose)
 
     def _perturbations(self, label: str, found: list[Row]) -> Iterator[Row]:
         for row, level in zip(found, [*self.suite.epsilons] * 2, strict=False):
@@ -176,13 +181,28 @@ class _Plan:
         return int(len(self.splits(0).train_and_validation) * (1.02 + max(shares, default=0)))
 
 
-def _tidy(model: str, trial: Trial, dose: Dose, figures: dict[str, float]) -> Iterator[Row]:
+def _clean(model: str) -> Row:
+    return {"model": model, "kind": "clean", "threat": "none", "level": 0.0, "target": ""}
+
+
+def _heading(model: str, trial: Trial, dose: Dose) -> Row:
     threat = dose.threat
-    heading = {
+    return {
         "model": model,
         "kind": threat.intent if isinstance(threat, Attack) else "noise",
         "threat": trial.label,
         "level": threat.level,
         "target": ", ".join(threat.targets) if isinstance(threat, Attack) else "",
     }
-    return (heading | {"measure": name, "value": value} for name, value in figures.items())
+
+
+def _tidy(heading: Row, measure: Measuring) -> Iterator[Row]:
+    for name, value in measure().items():
+        yield heading | {"measure": name, "value": value}
+
+
+def _or_failed(rows: Iterator[Row], heading: Row, failed: jobs.Failures, where: str) -> list[Row]:
+    """A run that fails leaves a row that says so, lest it be taken for one that was not due."""
+    with failed.surviving(where):
+        return list(rows)
+    return [heading | {"measure": "failed", "value": 1.0}]

@@ -1,6 +1,7 @@
 """What a stress test covers: its keys, its threats, and which model each threat bears on."""
 
 import dataclasses
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -30,6 +31,8 @@ class Trial:
 
     def __post_init__(self) -> None:
         usual = self.threat.level
+        if not usual and not self.levels:
+            raise InputError(f"{self.threat.name} has the level 0. Give it levels above that.")
         levels = checked("levels", self.levels, tuple[float, ...], at_least=0) or (usual / 2, usual)
         object.__setattr__(
             self, "levels", sorted({self.threat.replace(level=x).level for x in levels})
@@ -44,6 +47,10 @@ class Trial:
         if not isinstance(threat, str):
             return threat if isinstance(threat, Trial) else cls(name=threat)
         name, settings = name_and_settings(threat)
+        if "," not in settings.get("kinds", ",").replace("+", ","):
+            raise InputError(f"{threat} mixes only one kind. Join several by +, as in kinds=a+b.")
+        # Commas part the threats of a command line, so + parts the values of a setting.
+        settings = {key: re.sub(r"(?<=\w)\+", ",", value) for key, value in settings.items()}
         levels: Any = settings.pop("level", ())
         return cls(name=name, label=threat, levels=levels, settings=settings)
 
@@ -96,14 +103,17 @@ class Suite(plan.Design):
             "epsilons": sorted(set(checked("epsilons", self.epsilons, tuple[float, ...], above=0))),
         }
         if self.threats is not None:
-            listed = self.threats.split(",") if isinstance(self.threats, str) else self.threats
+            listed: Any = self.threats.split(",") if isinstance(self.threats, str) else self.threats
+            listed = listed if isinstance(listed, list | tuple) else [listed]
             values["threats"] = [Trial.of(each) for each in listed]
             if values["threats"]:
                 plan.labels("threat", values["threats"])
         for name, value in values.items():
             object.__setattr__(self, name, value)
         for name in self.detectors:
-            detector_of(name)
+            detector_of(str(name))
+        if any(dataset.rankings for dataset in self.datasets):
+            raise InputError("A stress test has one ranking. Set negatives in place of rankings.")
         for variant in self.variants:
             if variant.tune or variant.clean_rows:
                 raise InputError(
@@ -111,9 +121,14 @@ class Suite(plan.Design):
                     "Give it a preset."
                 )
 
-    def trials(self, methods: Sequence[Method]) -> Sequence[Trial]:
+    def trials(self, methods: Sequence[Method], data: Interactions) -> Sequence[Trial]:
         if self.threats is not None:
             return self.threats
         kinds = {method.predicts_ratings for method in methods}
         quick = _QUICK_FOR_LISTS * (False in kinds) + _QUICK_FOR_RATINGS * (True in kinds)
+        if "surrogate" in quick:
+            try:
+                threat_of("surrogate").check(data)
+            except InputError:  # too large to optimise, so the next hardest to detect stands in
+                quick = tuple(name.replace("surrogate", "sampling") for name in quick)
         return [Trial(name=name) for name in quick]
