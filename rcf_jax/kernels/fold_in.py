@@ -16,22 +16,28 @@ from rcf_jax.kernels import products
 from rcf_jax.kernels.rows import Rows
 
 _RIDGE = 1e-3
+_MAX_USERS = 2**16  # that the regression is fitted on
 
 
 def fit(matrix: sparse.csr_array, users: Any, items: Any) -> dict[str, Any]:
     """The regression, and as `anchors` its prediction for each user at training."""
     users, counts = np.asarray(users), np.diff(matrix.indptr)
-    means = matrix @ np.asarray(items) / np.maximum(counts, 1, dtype=np.float32)[:, None]
-    x, y = means[counts > 0], users[counts > 0]
+    means = matrix @ np.asarray(items)
+    means /= np.maximum(counts, 1, dtype=np.float32)[:, None]
+    fitted = np.flatnonzero(counts)
+    fitted = fitted[:: -(-len(fitted) // _MAX_USERS)]
+    x, y = means[fitted], users[fitted]
     centre = x.mean(axis=0)
     x -= centre
     gram = (x.T @ x).astype(float)
     gram += (_RIDGE * np.trace(gram) / len(gram) + 1e-12) * np.eye(len(gram))
     weights = np.float32(linalg.solve(gram, x.T @ y, assume_a="pos"))
     offset = y.mean(axis=0) - centre @ weights
-    # A user who had no rows learned nothing, so their vector cancels.
-    anchors = np.where(counts[:, None] > 0, means @ weights + offset, users)
-    return jax.device_put({"weights": weights, "offset": offset, "anchors": anchors})
+    for start in range(0, len(means), _MAX_USERS):  # in place, since the table may be large
+        block = means[start : start + _MAX_USERS]
+        block[:] = block @ weights + offset
+    means[counts == 0] = users[counts == 0]  # a user who had no rows learned nothing, and cancels
+    return jax.device_put({"weights": weights, "offset": offset, "anchors": means})
 
 
 def vectors(rows: Rows, users: jax.Array, items: jax.Array, fitted: dict[str, Any]) -> jax.Array:

@@ -16,6 +16,7 @@ from rcf_jax.kernels.rows import bucket, power_of_two
 _TRIES = 2
 _RUN = 16  # pairs that stay together, so that reading them is one trip to memory
 _PADDING = np.array([0, 0, -1], np.int32)
+_PAIRS_AT_ONCE = 2**16
 _BITS_PER_PAIR = 64
 _MIN_BITS, _MAX_BITS = 2**26, 2**31
 
@@ -63,21 +64,13 @@ class PairBatches(struct.PyTreeNode):
         by_popularity: bool = False,
         room: int = 0,
     ) -> Self:
-        user, item = matrix.tocoo().coords
         room = max(room, matrix.nnz)
-        order = np.random.default_rng(0).permutation(matrix.nnz)
-        pairs = np.stack([user[order], item[order], order], axis=1, dtype=np.int32)
         size = min(batch_size, bucket(room))
         run = math.gcd(size, _RUN)
-        pairs = np.vstack([pairs, np.tile(_PADDING, (-len(pairs) % run, 1))]).reshape(-1, run, 3)
-        lanes, steps = laid_out(pairs, size // run, -(-room // run), _PADDING)
-        cells, budget = (
-            matrix.shape[0] * matrix.shape[1],
-            max(_BITS_PER_PAIR * room, _MIN_BITS),
-        )
-        bits = power_of_two(max(min(cells, budget, _MAX_BITS), 8))
-        observed, bit = np.zeros(bits // 8, np.uint8), _bit_of(user, item, matrix.shape, bits)
-        np.bitwise_or.at(observed, bit >> 3, (1 << (bit & 7)).astype(np.uint8))
+        lanes, steps = laid_out(_shuffled(matrix, run), size // run, -(-room // run), _PADDING)
+        budget = max(_BITS_PER_PAIR * room, _MIN_BITS)
+        bits = power_of_two(max(min(math.prod(matrix.shape), budget, _MAX_BITS), 8))
+        observed = _bit_table(matrix, bits)
         return jax.device_put(
             cls(lanes, steps, observed, matrix.nnz, matrix.shape, negatives, by_popularity)
         )
@@ -111,6 +104,26 @@ class PairBatches(struct.PyTreeNode):
         items = jnp.column_stack([item, jnp.where(is_observed[0], tried[1], tried[0])])
         real = jnp.column_stack([index >= 0, ~is_observed.all(axis=0) & (index >= 0)[:, None]])
         return Pairs(user, items, real, jnp.maximum(index, 0), self.context)
+
+
+def _shuffled(matrix: sparse.csr_array, run: int) -> np.ndarray:
+    """[runs, run, 3]: each pair's user, item and position, in a fixed random order."""
+    order = np.random.default_rng(0).permutation(np.arange(matrix.nnz, dtype=np.int32))
+    pairs = np.empty((matrix.nnz + -matrix.nnz % run, 3), np.int32)
+    pairs[matrix.nnz :] = _PADDING
+    for place, column in enumerate(matrix.tocoo(copy=False).coords):
+        pairs[: matrix.nnz, place] = column[order]
+    pairs[: matrix.nnz, 2] = order
+    return pairs.reshape(-1, run, 3)
+
+
+def _bit_table(matrix: sparse.csr_array, bits: int) -> np.ndarray:
+    table, (user, item) = np.zeros(bits // 8, np.uint8), matrix.tocoo(copy=False).coords
+    for start in range(0, matrix.nnz, _PAIRS_AT_ONCE):
+        span = slice(start, start + _PAIRS_AT_ONCE)
+        bit = _bit_of(user[span], item[span], matrix.shape, bits)
+        np.bitwise_or.at(table, bit >> 3, (1 << (bit & 7)).astype(np.uint8))
+    return table
 
 
 def _bit_of(user: Any, item: Any, shape: tuple[int, int], bits: int) -> Any:
