@@ -42,8 +42,8 @@ def excerpt(table: jax.Array, state: TableState, ids: jax.Array) -> tuple[Excerp
     if len(table) <= ids.size:
         return Excerpt(table, ids, None), state
     source = jnp.maximum(ids.ravel(), 0)
-    # Of the uses of an id, one is written last and speaks for all. No sort is needed.
-    places = state.places.at[source].set(jnp.arange(ids.size))
+    # The last use of an id speaks for all, on every device alike. No sort is needed.
+    places = state.places.at[source].set(0).at[source].max(jnp.arange(ids.size))
     local = jnp.where(ids < 0, ids, take(places, source).reshape(ids.shape))
     return Excerpt(take(table, source), local, source), state._replace(places=places)
 
