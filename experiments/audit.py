@@ -39,8 +39,11 @@ def main() -> None:
         "items_output": lambda: found.items,
         "rows_output": lambda: found.rows,
         "evidence_output": found.evidence,
-        "cleaned_output": lambda: found.cleaned(_DROP_NOISE.value).to_frame(),
     }
+    if path := outputs.pop("cleaned_output", None):  # first, so that a refusal writes nothing
+        cleaned = found.cleaned(_DROP_NOISE.value).to_frame()
+        audit_files.check_ids_survive(cleaned, path)
+        audit_files.write_frame(cleaned, path)
     for name, path in outputs.items():
         audit_files.write_frame(frames[name](), path)
     queues.print_queues(repr(found), found.users, found.items, found.rows)

@@ -1,5 +1,7 @@
 """The audit's files, none of which may take the place of an input."""
 
+import csv
+import io
 import pathlib
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -8,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 
 from rcf_jax.data import files, public
-from rcf_jax.errors import InputError
+from rcf_jax.errors import InputError, some_of
 from rcf_jax.files import PathLike
 from rcf_jax.reports import export
 
@@ -30,8 +32,33 @@ def check_outputs(outputs: Iterable[PathLike], dataset: str, options: Mapping[st
         written.add(path)
 
 
+def check_ids_survive(rows: pd.DataFrame, path: PathLike) -> None:
+    """Refuses a file from which `rows` would be loaded as those of other users or items."""
+    if export.checked_path(path).suffix.lower() != ".csv":
+        return
+    ids = [*rows["user"].unique(), *rows["item"].unique()]
+    file = io.BytesIO()
+    export.write_csv(iter([pa.table({"id": pa.array(ids, pa.large_string())})]), file)
+    _, *written = csv.reader(io.StringIO(file.getvalue().decode(), newline=""))
+    # Writing neutralises formulas, and loading trims the cells.
+    if changed := [old for old, [new] in zip(ids, written, strict=True) if old != new.strip()]:
+        raise InputError(
+            f"As CSV, {path} would change the ids {some_of(changed)}. "
+            "End its name in .parquet or .jsonl, which keep ids exact."
+        )
+
+
 def write_frame(frame: pd.DataFrame, path: PathLike) -> None:
-    export.write(iter([pa.Table.from_pandas(frame, preserve_index=False)]), path)
+    table = pa.Table.from_pandas(frame, preserve_index=False)
+    if export.checked_path(path).suffix.lower() == ".jsonl":
+        table = pa.table([_for_json(column) for column in table.columns], table.column_names)
+    export.write(iter([table]), path)
+
+
+def _for_json(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    if pa.types.is_float32(column.type):  # widened directly, 0.7 would become 0.699999988
+        return column.cast(pa.string()).cast(pa.float64())
+    return column
 
 
 def _is_part_of(path: pathlib.Path, source: PathLike) -> bool:

@@ -130,3 +130,40 @@ def test_the_binary_writes_safe_files_and_leaves_the_input(planted, town, binary
     users = pd.read_csv(tmp_path / "output.csv")
     assert users.user[0] == "fake-2" and "'=SUM(A1)" in set(users.user[:24])
     assert rcf.load(tmp_path / "cleaned_output.csv").fingerprint() == town.fingerprint()
+
+
+def rows_of(users):
+    rows = {"user": users, "item": ["x", "y", "x"], "rating": [0.7, 0.1, 1], "time": 1.7e9 + 0.25}
+    return rcf.load(pd.DataFrame(rows))
+
+
+@pytest.mark.parametrize(
+    ("name", "users"),
+    [
+        ("copy.csv", ["-7", "007", 'a,"b"']),
+        ("copy.jsonl", ["+447700900123", "@bob", "=1+1"]),
+        ("copy.parquet", ["+447700900123", "@bob", "=1+1"]),
+    ],
+)
+def test_a_cleaned_copy_reloads_to_the_same_rows(tmp_path, name, users):
+    data, path = rows_of(users), tmp_path / name
+    audit_files.check_ids_survive(data.to_frame(), path)
+    audit_files.write_frame(data.to_frame(), path)
+    assert rcf.load(path).fingerprint() == data.fingerprint()
+    assert b"0.6999" not in path.read_bytes()
+
+
+@pytest.mark.parametrize("role", ["user", "item"])
+@pytest.mark.parametrize("name", ["+447700900123", "@bob", "=1+1", "padded "])
+def test_a_csv_copy_that_would_change_an_id_is_refused(role, name):
+    rows = pd.DataFrame({"user": ["a"], "item": ["x"]} | {role: [name]})
+    with pytest.raises(rcf.InputError, match=r"\.parquet or \.jsonl"):
+        audit_files.check_ids_survive(rows, "copy.CSV")
+
+
+def test_a_refused_copy_leaves_no_file(binary, tmp_path):
+    source = tmp_path / "ratings.csv"
+    rows_of(["a", "@bob", "c"]).to_frame().to_csv(source, index=False)
+    outputs = (f"--{name}={tmp_path / name}.csv" for name in ("output", "cleaned_output"))
+    assert "ids '@bob'" in binary("audit", f"--dataset={source}", *outputs, fails=True).stderr
+    assert list(tmp_path.glob("*.csv")) == [source]
