@@ -1,9 +1,10 @@
 """The audit's files, none of which may take the place of an input."""
 
 import csv
+import fnmatch
 import io
 import pathlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
@@ -63,8 +64,19 @@ def _for_json(column: pa.ChunkedArray) -> pa.ChunkedArray:
 
 def _is_part_of(path: pathlib.Path, source: PathLike) -> bool:
     named = pathlib.Path(source).expanduser().resolve()
-    if path.is_relative_to(named) or path.match(str(named)):
+    if _reaches(named.parts, path.parts):
         return True
     return (
         path.exists() and not named.is_dir() and any(map(path.samefile, files.find_files(source)))
     )
+
+
+def _reaches(pattern: Sequence[str], parts: Sequence[str]) -> bool:
+    """As in loading, `**` spans any number of folders, and a folder that matches is read whole."""
+    if not pattern:
+        return True
+    first, *rest = pattern
+    if first == "**":
+        return any(_reaches(rest, parts[at:]) for at in range(len(parts) + 1))
+    is_match = bool(parts) and (parts[0] == first or fnmatch.fnmatch(parts[0], first))
+    return is_match and _reaches(rest, parts[1:])
