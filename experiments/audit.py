@@ -24,10 +24,27 @@ _OUTPUTS = (
     flags.DEFINE_string("cleaned_output", None, "A file for the data without the flagged users."),
 )
 _DROP_NOISE = flags.DEFINE_bool("drop_noise", False, "Leave flagged rows out of that file too.")
-flags.adopt_module_key_flags(data_flags)
+# The shared flags that apply. The audit splits nothing, judges no held-out row and keeps no run.
+_SHARED = (
+    *("dataset", "data_dir", "columns", "titles", "format", "encoding", "duplicates"),
+    *("drop_below", "min_user_rows", "min_item_rows", "plugin", "accelerator"),
+)
+for _name in _SHARED:
+    flags.declare_key_flag(_name)
+flags.set_default(data_flags.DATASET, "")
+
+
+def _check_shared_flags() -> None:
+    for module in (data_flags, binary):
+        for flag in flags.FLAGS.get_flags_for_module(module):
+            if flag.present and flag.name not in _SHARED:
+                raise rcf.InputError(f"--{flag.name} has no effect on the audit. Leave it out.")
+    if not data_flags.DATASET.value:
+        raise rcf.InputError("Which data? Give a file, a folder or a public set as --dataset.")
 
 
 def main() -> None:
+    _check_shared_flags()
     outputs = binary.given(_OUTPUTS)
     if _DROP_NOISE.value and "cleaned_output" not in outputs:
         raise rcf.InputError("--drop_noise has no effect by itself. Add --cleaned_output=FILE.")

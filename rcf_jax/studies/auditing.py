@@ -96,7 +96,8 @@ def audit(
         known_bad, known_good: The ids of accounts whose nature is known. A handful is enough.
         seed: Decides every random choice.
     """
-    active, seed = with_active_users(data), checked_seed(seed)
+    # Low ratings are evidence too, whatever a split counts as positive.
+    active, seed = with_active_users(data).replace(min_rating=None), checked_seed(seed)
     bad = marked_users(active, known_bad, "known_bad")
     good = marked_users(active, known_good, "known_good")
     if (bad & good).any():

@@ -170,3 +170,19 @@ def test_a_refused_copy_leaves_no_file(binary, tmp_path):
     outputs = (f"--{name}={tmp_path / name}.csv" for name in ("output", "cleaned_output"))
     assert "ids '@bob'" in binary("audit", f"--dataset={source}", *outputs, fails=True).stderr
     assert list(tmp_path.glob("*.csv")) == [source]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ([], "as --dataset"),
+        (["--dataset=synthetic", "--min_rating=4"], "--min_rating has no effect"),
+        (["--dataset=synthetic", "--workdir=x"], "--workdir has no effect"),
+    ],
+)
+def test_the_binary_needs_data_and_refuses_idle_flags(binary, flags, message):
+    assert message in binary("audit", *flags, fails=True).stderr
+
+
+def test_min_rating_changes_nothing(planted, found):
+    pd.testing.assert_frame_equal(rcf.audit(planted.data.replace(min_rating=4)).rows, found.rows)
