@@ -57,6 +57,13 @@ class Evidence:
         rows = plot.campaign.rows
         return rows[self.signs[plot.sign].to_numpy()[data.user[rows]] > _ALONE]
 
+    def chorus_rows(self, data: Interactions) -> np.ndarray:
+        """A mask of the praise that chorus users give to items which other flagged users praise."""
+        is_flagged, praises = (self.suspicion > CUT)[data.user], campaigns.leanings(data)["push"]
+        others = averages.item_sums(data, praises & is_flagged)[data.item] - is_flagged
+        in_chorus = (self.signs.idxmax(axis=1) == "chorus") & (self.signs["chorus"] > 0)
+        return in_chorus.to_numpy()[data.user] & praises & (others > 0)
+
 
 @register("default")
 class Combined(Detector):

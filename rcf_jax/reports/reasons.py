@@ -1,19 +1,21 @@
 """The audit's evidence in plain words."""
 
 import datetime
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from rcf_jax.data.interactions import Interactions
-from rcf_jax.detectors import averages
-from rcf_jax.detectors.combined import Evidence, Plot
+from rcf_jax.detectors import averages, campaigns
+from rcf_jax.detectors.combined import CUT, Evidence, Plot
 from rcf_jax.detectors.noise import Noise
 from rcf_jax.detectors.targets import Targets
 
 MIN_ROWS = 3  # with fewer, a profile or an item says little by itself
 _WORTH_SAYING = 0.1
+_ITEMS_NAMED = 3
 _NOTHING = "Nothing stands out."
 _PLANTED_ROW = "Not judged as noise: the account looks planted."
 _SECONDS = (1e8, 1e10)  # times outside this range only order the rows
@@ -35,11 +37,13 @@ def for_users(
         users = data.user[evidence.implicated(data, plot)].tolist()
         plots |= {(plot.sign, user): plot for user in users}
     ids, strongest = data.user_ids.tolist(), evidence.signs.idxmax(axis=1).tolist()
-    reasons = []
+    company_of, reasons = _company(data, evidence), []
     for user, facts in enumerate(evidence.features.itertuples()):
         sign, sentences = strongest[user], []
         if evidence.suspicion[user] >= _WORTH_SAYING:
             sentences.append(_trait(data, sign, facts, ids[evidence.nearest[user]]))
+            if sign == "chorus":
+                sentences.append(company_of(user))
             if (sign, user) in plots:
                 item = data.item_ids.ids[plots[sign, user].campaign.item]
                 sentences.append(f"It joins in on item {item}: {_told(data, plots[sign, user])}.")
@@ -83,6 +87,16 @@ def for_clicks(
     return _for_rows(data, wording, [np.floor(100 * (1 - standing))], noise, is_planted)
 
 
+def as_dates(times: np.ndarray) -> pa.Array:
+    """Dates in UTC, unless the times only order the rows. A 0 among dates is a missing one."""
+    known = times[times != 0]
+    if not (len(known) and _is_date(known.min()) and _is_date(known.max())):
+        return pa.array(times)
+    unit, ticks = ("us", 1e6) if (times % 1).any() else ("s", 1)
+    whole = np.rint(times * ticks).astype(np.int64)
+    return pa.array(whole, pa.timestamp(unit, "UTC"), mask=times == 0)
+
+
 def _for_rows(
     data: Interactions, wording: str, facts: list[np.ndarray], noise: Noise, is_planted: np.ndarray
 ) -> pa.Array:
@@ -115,9 +129,31 @@ def _trait(data: Interactions, sign: str, facts: Any, nearest: str) -> str:
     if sign == "chorus":
         return (
             f"{facts.praise * 100:.0f} % of its ratings are high, on items "
-            f"that other raters seldom fault, and it shares items with account {nearest}."
+            f"that other raters seldom fault."
         )
     return ""
+
+
+def _company(data: Interactions, evidence: Evidence) -> Callable[[int], str]:
+    """Words for what sets a chorus user apart from a happy customer: with whom they praise what."""
+    shared = data.take(evidence.chorus_rows(data)).seen
+    is_flagged = (evidence.suspicion > CUT)[data.user]
+    praisers = data.take(is_flagged & campaigns.leanings(data)["push"]).seen.T.tocsr()
+    crowds = np.diff(praisers.indptr)
+
+    def company_of(user: int) -> str:
+        items = shared.indices[shared.indptr[user] : shared.indptr[user + 1]]
+        if not len(items):
+            return "It praises no item along with a flagged account."
+        accounts = np.count_nonzero(np.unique(praisers[items].indices) != user)
+        named = data.item_ids[items[np.argsort(-crowds[items], kind="stable")[:_ITEMS_NAMED]]]
+        return (
+            f"It shares {_plural(len(items), 'such item')} with "
+            f"{_plural(int(accounts), 'flagged account')}"
+            f"{', above all' if len(items) > len(named) else ':'} {', '.join(named.to_pylist())}."
+        )
+
+    return company_of
 
 
 def _told(data: Interactions, plot: Plot) -> str:
@@ -143,10 +179,18 @@ def _rows_of_kind(data: Interactions, direction: str) -> str:
 
 
 def _counted(data: Interactions, rows: int) -> str:
-    return f"{rows:,} {'click' if data.rating is None else 'rating'}{'s' * (rows != 1)}"
+    return _plural(rows, "click" if data.rating is None else "rating")
+
+
+def _plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def _is_date(time: float) -> bool:
+    return _SECONDS[0] <= time < _SECONDS[1]
 
 
 def _moment(time: float) -> str:
-    if not _SECONDS[0] <= time < _SECONDS[1]:
+    if not _is_date(time):
         return f"time {time:.15g}"
     return f"{datetime.datetime.fromtimestamp(time, datetime.UTC):%Y-%m-%d %H:%M} UTC"

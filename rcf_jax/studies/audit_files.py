@@ -9,6 +9,7 @@ from typing import Any
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from rcf_jax.data import files, public
 from rcf_jax.errors import InputError, some_of
@@ -59,6 +60,8 @@ def write_frame(frame: pd.DataFrame, path: PathLike) -> None:
 def _for_json(column: pa.ChunkedArray) -> pa.ChunkedArray:
     if pa.types.is_float32(column.type):  # widened directly, 0.7 would become 0.699999988
         return column.cast(pa.string()).cast(pa.float64())
+    if pa.types.is_timestamp(column.type):
+        return pc.strftime(column, "%Y-%m-%dT%H:%M:%SZ")
     return column
 
 

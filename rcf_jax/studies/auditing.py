@@ -55,7 +55,8 @@ class Audit:
     def evidence(self, user: Any = None, item: Any = None) -> pd.DataFrame:
         """The rows behind some users or items, those in a campaign first.
 
-        With neither, they are the rows of every flagged user and of every campaign.
+        With neither, they are the rows of every flagged user and of every campaign. A flagged
+        user's rows outside any campaign are labelled "rest of profile".
         """
         rows = self.rows
         if user is None and item is None:
@@ -68,7 +69,9 @@ class Audit:
             rows = rows[rows[role].isin(as_text(ids))]
         rows = rows.drop(columns=["suspicion", "flagged", "reason"])
         order = ["campaign", "item", "user"]
-        return rows.sort_values(order, ascending=[False, True, True], ignore_index=True)
+        rows = rows.sort_values(order, ascending=[False, True, True], ignore_index=True)
+        rows.loc[rows["planted"] & (rows["campaign"] == ""), "campaign"] = "rest of profile"
+        return rows
 
     def cleaned(self, drop_noise: bool = False) -> Interactions:
         """The data without the flagged users' rows, and if so asked without the flagged rows."""
@@ -168,13 +171,15 @@ def _rows(
         told = reasons.for_clicks(data, standing, found, is_planted)
 
     signs, sign_number = ["", *evidence.signs], np.zeros(len(data), int)
+    sign_number[evidence.chorus_rows(data) & is_planted] = signs.index("chorus")
     for plot in evidence.plots:
         sign_number[evidence.implicated(data, plot)] = signs.index(plot.sign)
     suspicion = np.where(is_planted, 0, found.rows)
     rows: dict[str, Any] = {
         "user": data.user_ids[data.user],
         "item": data.item_ids[data.item],
-        **{role: data.columns[role] for role in ("rating", "time") if role in data.columns},
+        **({} if data.rating is None else {"rating": data.rating}),
+        **({} if data.time is None else {"time": reasons.as_dates(data.time)}),
         "suspicion": suspicion,
         "flagged": suspicion > _NOISY_ROW,
         "planted": is_planted,

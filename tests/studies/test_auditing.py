@@ -1,10 +1,15 @@
+import dataclasses
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import rcf_jax as rcf
 from rcf_jax.corruption import threat_of
+from rcf_jax.detectors.combined import Combined
 from rcf_jax.metrics import detection
+from rcf_jax.reports import reasons
 from rcf_jax.studies import audit_files, detecting
 
 
@@ -186,3 +191,32 @@ def test_the_binary_needs_data_and_refuses_idle_flags(binary, flags, message):
 
 def test_min_rating_changes_nothing(planted, found):
     pd.testing.assert_frame_equal(rcf.audit(planted.data.replace(min_rating=4)).rows, found.rows)
+
+
+def test_a_chorus_is_told_by_its_items_and_accounts(town):
+    gang = [f"hired-{number}" for number in range(12)]
+    hired = pd.DataFrame(
+        [(u, i, 5) for u in gang for i in "abcd"], columns=["user", "item", "rating"]
+    )
+    data = rcf.load(pd.concat([town.to_frame().drop(columns="time"), hired]))
+    nobody = np.zeros(data.shape[0], bool)
+    evidence = Combined().examine(data, 0, nobody, nobody)
+    # So regular a gang shows other signs too, which would speak first.
+    evidence = dataclasses.replace(evidence, signs=evidence.signs[["chorus"]], plots=[])
+    told = reasons.for_users(data, evidence, nobody, nobody)[data.user_ids.numbers(gang)[0]]
+    assert told.endswith("It shares 4 such items with 11 flagged accounts, above all a, b, c.")
+
+
+def test_every_row_of_evidence_has_a_label(found):
+    labels = found.evidence().campaign
+    assert (labels != "").all() and labels.iloc[-1] == "rest of profile"
+
+
+@pytest.mark.parametrize(
+    ("time", "written"),
+    [(1.7e9, "2023-11-14T22:13:20Z"), (1.7e9 + 0.25, "2023-11-14T22:13:20.250000Z"), (3, 3)],
+)
+def test_times_are_written_as_dates_where_they_are_dates(tmp_path, time, written):
+    found = rcf.audit(rows_of(["a", "b", "c"]).replace(time=np.full(3, float(time))))
+    audit_files.write_frame(found.evidence(user="a"), tmp_path / "rows.jsonl")
+    assert json.loads((tmp_path / "rows.jsonl").read_text())["time"] == written
