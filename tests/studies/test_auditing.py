@@ -1,4 +1,3 @@
-import dataclasses
 import json
 
 import numpy as np
@@ -7,9 +6,8 @@ import pytest
 
 import rcf_jax as rcf
 from rcf_jax.corruption import threat_of
-from rcf_jax.detectors.combined import Combined
+from rcf_jax.detectors import combined
 from rcf_jax.metrics import detection
-from rcf_jax.reports import reasons
 from rcf_jax.studies import audit_files, detecting
 
 
@@ -193,23 +191,20 @@ def test_min_rating_changes_nothing(planted, found):
     pd.testing.assert_frame_equal(rcf.audit(planted.data.replace(min_rating=4)).rows, found.rows)
 
 
-def test_a_chorus_is_told_by_its_items_and_accounts(town):
-    gang = [f"hired-{number}" for number in range(12)]
-    hired = pd.DataFrame(
-        [(u, i, 5) for u in gang for i in "abcd"], columns=["user", "item", "rating"]
+def test_a_chorus_is_told_by_its_items_and_accounts(monkeypatch):
+    praised = {"ann": "abcde", "bo": "abcd", "cy": "bcd", "di": "def", "honest": "aeg"}
+    rows = [(user, item, 5) for user, items in praised.items() for item in items]
+    rows.remove(("di", "e", 5))
+    data = rcf.load(pd.DataFrame([*rows, ("di", "e", 1)], columns=["user", "item", "rating"]))
+    sign = np.where(np.array(data.user_ids.tolist()) == "honest", 0, 0.9)
+    monkeypatch.setattr(combined, "_chorus", lambda *_: sign)
+    found = rcf.audit(data)
+    told = found.users.set_index("user").reason
+    assert told["ann"].endswith(
+        "It shares 4 such items with 3 flagged accounts, above all d, b, c."
     )
-    data = rcf.load(pd.concat([town.to_frame().drop(columns="time"), hired]))
-    nobody = np.zeros(data.shape[0], bool)
-    evidence = Combined().examine(data, 0, nobody, nobody)
-    # So regular a gang shows other signs too, which would speak first.
-    evidence = dataclasses.replace(evidence, signs=evidence.signs[["chorus"]], plots=[])
-    told = reasons.for_users(data, evidence, nobody, nobody)[data.user_ids.numbers(gang)[0]]
-    assert told.endswith("It shares 4 such items with 11 flagged accounts, above all a, b, c.")
-
-
-def test_every_row_of_evidence_has_a_label(found):
-    labels = found.evidence().campaign
-    assert (labels != "").all() and labels.iloc[-1] == "rest of profile"
+    assert told["di"].endswith("It shares 1 such item with 3 flagged accounts: d.")
+    assert list(found.evidence(user="ann").campaign) == 4 * ["chorus"] + ["rest of profile"]
 
 
 @pytest.mark.parametrize(
