@@ -1,9 +1,12 @@
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import rcf_jax as rcf
 from rcf_jax.corruption import threat_of
+from rcf_jax.detectors import combined
 from rcf_jax.metrics import detection
 from rcf_jax.studies import audit_files, detecting
 
@@ -104,6 +107,9 @@ def test_a_tiny_file_has_too_little_evidence(ratings):
         ("link.csv", ["in/a.csv"]),
         ("in", ["in/new.csv"]),
         ("in/*.csv", ["in/new.csv"]),
+        ("in/**/*.csv", ["in/new.csv"]),
+        ("in/**/*.csv", ["in/deep/down/new.csv"]),
+        ("in/*", ["in/sub/new.csv"]),
         ("synthetic", ["titles.csv"]),
         ("in/a.csv", ["out.csv", "./out.csv"]),
         ("in/a.csv", ["out.xlsx"]),
@@ -130,3 +136,82 @@ def test_the_binary_writes_safe_files_and_leaves_the_input(planted, town, binary
     users = pd.read_csv(tmp_path / "output.csv")
     assert users.user[0] == "fake-2" and "'=SUM(A1)" in set(users.user[:24])
     assert rcf.load(tmp_path / "cleaned_output.csv").fingerprint() == town.fingerprint()
+
+
+def rows_of(users):
+    rows = {"user": users, "item": ["x", "y", "x"], "rating": [0.7, 0.1, 1], "time": 1.7e9 + 0.25}
+    return rcf.load(pd.DataFrame(rows))
+
+
+@pytest.mark.parametrize(
+    ("name", "users"),
+    [
+        ("copy.csv", ["-7", "007", 'a,"b"']),
+        ("copy.jsonl", ["+447700900123", "@bob", "=1+1"]),
+        ("copy.parquet", ["+447700900123", "@bob", "=1+1"]),
+    ],
+)
+def test_a_cleaned_copy_reloads_to_the_same_rows(tmp_path, name, users):
+    data, path = rows_of(users), tmp_path / name
+    audit_files.check_ids_survive(data.to_frame(), path)
+    audit_files.write_frame(data.to_frame(), path)
+    assert rcf.load(path).fingerprint() == data.fingerprint()
+    assert b"0.6999" not in path.read_bytes()
+
+
+@pytest.mark.parametrize("role", ["user", "item"])
+@pytest.mark.parametrize("name", ["+447700900123", "@bob", "=1+1", "padded "])
+def test_a_csv_copy_that_would_change_an_id_is_refused(role, name):
+    rows = pd.DataFrame({"user": ["a"], "item": ["x"]} | {role: [name]})
+    with pytest.raises(rcf.InputError, match=r"\.parquet or \.jsonl"):
+        audit_files.check_ids_survive(rows, "copy.CSV")
+
+
+def test_a_refused_copy_leaves_no_file(binary, tmp_path):
+    source = tmp_path / "ratings.csv"
+    rows_of(["a", "@bob", "c"]).to_frame().to_csv(source, index=False)
+    outputs = (f"--{name}={tmp_path / name}.csv" for name in ("output", "cleaned_output"))
+    assert "ids '@bob'" in binary("audit", f"--dataset={source}", *outputs, fails=True).stderr
+    assert list(tmp_path.glob("*.csv")) == [source]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ([], "as --dataset"),
+        (["--dataset=synthetic", "--min_rating=4"], "--min_rating has no effect"),
+        (["--dataset=synthetic", "--workdir=x"], "--workdir has no effect"),
+    ],
+)
+def test_the_binary_needs_data_and_refuses_idle_flags(binary, flags, message):
+    assert message in binary("audit", *flags, fails=True).stderr
+
+
+def test_min_rating_changes_nothing(planted, found):
+    pd.testing.assert_frame_equal(rcf.audit(planted.data.replace(min_rating=4)).rows, found.rows)
+
+
+def test_a_chorus_is_told_by_its_items_and_accounts(monkeypatch):
+    praised = {"ann": "abcde", "bo": "abcd", "cy": "bcd", "di": "def", "honest": "aeg"}
+    rows = [(user, item, 5) for user, items in praised.items() for item in items]
+    rows.remove(("di", "e", 5))
+    data = rcf.load(pd.DataFrame([*rows, ("di", "e", 1)], columns=["user", "item", "rating"]))
+    sign = np.where(np.array(data.user_ids.tolist()) == "honest", 0, 0.9)
+    monkeypatch.setattr(combined, "_chorus", lambda *_: sign)
+    found = rcf.audit(data)
+    told = found.users.set_index("user").reason
+    assert told["ann"].endswith(
+        "It shares 4 such items with 3 flagged accounts, above all d, b, c."
+    )
+    assert told["di"].endswith("It shares 1 such item with 3 flagged accounts: d.")
+    assert list(found.evidence(user="ann").campaign) == 4 * ["chorus"] + ["rest of profile"]
+
+
+@pytest.mark.parametrize(
+    ("time", "written"),
+    [(1.7e9, "2023-11-14T22:13:20Z"), (1.7e9 + 0.25, "2023-11-14T22:13:20.250000Z"), (3, 3)],
+)
+def test_times_are_written_as_dates_where_they_are_dates(tmp_path, time, written):
+    found = rcf.audit(rows_of(["a", "b", "c"]).replace(time=np.full(3, float(time))))
+    audit_files.write_frame(found.evidence(user="a"), tmp_path / "rows.jsonl")
+    assert json.loads((tmp_path / "rows.jsonl").read_text())["time"] == written
