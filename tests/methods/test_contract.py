@@ -125,7 +125,7 @@ def test_scorers_lower_for_accelerators(name, model, platform, monkeypatch):
     def lower(compute, *arguments):
         try:
             traced = jax.jit(lambda *each: compute(*each)).trace(*arguments)
-        except (jax.errors.TracerArrayConversionError, jax.errors.TracerBoolConversionError):
+        except jax.errors.NonConcreteBooleanIndexError:  # from `Rows.to_scipy`
             on_host.append(compute)
         else:
             programs.append(traced.lower(lowering_platforms=(platform,)).as_text())
