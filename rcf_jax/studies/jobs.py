@@ -26,7 +26,7 @@ from rcf_jax.methods.method import Method
 from rcf_jax.serving.model import Model
 from rcf_jax.settings import Settings
 from rcf_jax.studies import workfolder
-from rcf_jax.training import devices
+from rcf_jax.training import devices, replicas
 
 Code = Sequence[files.PathLike]
 
@@ -77,7 +77,7 @@ def identity(method: Method, split: Split, seed: int, refit: bool, code: Code) -
     }
 
 
-def code_digest(thing: Settings, code: Code) -> str | None:
+def code_digest(thing: Settings | type, code: Code) -> str | None:
     """A digest of `code` and of the classes of `thing` that are not built in, if there are any."""
     sources = [pathlib.Path(path).read_bytes() for path in code]
     texts = sorted({text.hex() for text in (*sources, *map(_source, _own_classes(thing)))})
@@ -104,7 +104,9 @@ def timed_fit(trainer: Trainer, method: Method, split: Split, refit: bool) -> Mo
     """The model, with the seconds that it took and the device among its `training` facts."""
     started = time.monotonic()
     model = trainer.fit(method, split.train, split.validation, refit and split.train_and_validation)
-    facts = {"seconds": round(time.monotonic() - started, 2), "device": devices.describe_device()}
+    sharers = team.size if (team := replicas.team()) else 1
+    seconds = (time.monotonic() - started) / sharers
+    facts = {"seconds": round(seconds, 2), "device": devices.describe_device()}
     return dataclasses.replace(model, training=model.training | facts)
 
 
@@ -134,6 +136,6 @@ def _source(kind: type) -> bytes:
     return marshal.dumps([each.__code__ for each in found if inspect.isfunction(each)], 2)
 
 
-def _own_classes(thing: Settings) -> list[type]:
-    kinds = type(thing).__mro__
+def _own_classes(thing: Settings | type) -> list[type]:
+    kinds = (thing if isinstance(thing, type) else type(thing)).__mro__
     return [kind for kind in kinds if not re.match(r"(rcf_jax\.|abc$|builtins$)", kind.__module__)]

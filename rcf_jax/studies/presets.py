@@ -1,6 +1,5 @@
 """Presets: a method's tuned settings and how they were found, in a small TOML file."""
 
-import pathlib
 import tomllib
 from typing import Any, NamedTuple, Self
 
@@ -9,6 +8,7 @@ import tomli_w
 from rcf_jax import files
 from rcf_jax.errors import InputError
 from rcf_jax.methods.method import METHODS, Method, method_of
+from rcf_jax.registers import is_built_in
 
 MethodLike = str | Method | type[Method]
 
@@ -29,7 +29,7 @@ class Preset(NamedTuple):
             )
         return cls(**content)
 
-    def write(self, path: pathlib.Path) -> None:
+    def write(self, path: files.Path) -> None:
         # TOML has no null, and a setting reads "none" as one.
         settings = {name: "none" if at is None else at for name, at in self.settings.items()}
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -46,7 +46,7 @@ def with_preset(
     if path is not None:
         preset = Preset.read(path)
         method, settings = method_of(method or preset.method, {}), preset.settings | settings
-        is_plugin = not type(method).__module__.startswith("rcf_jax.")
+        is_plugin = not is_built_in(type(method))
         extends = is_plugin and isinstance(method, METHODS.get(preset.method, ()))
         if method.name != preset.method and not extends:
             raise InputError(f"{path} is a preset of {preset.method}. Give one of {method.name}.")
@@ -56,8 +56,9 @@ def with_preset(
 
 
 def read_toml(path: files.PathLike, kind: str) -> dict[str, Any]:
+    path = files.path_of(path)
     try:
-        return tomllib.loads(pathlib.Path(path).expanduser().read_text(encoding="utf-8-sig"))
+        return tomllib.loads(path.read_bytes().decode("utf-8-sig"))
     except OSError as error:
         raise InputError(f"Cannot read the {kind} {path}: {error.strerror}. Check it.") from None
     except ValueError as error:
