@@ -205,8 +205,8 @@ def _beside_binary(
 
 def _same(ours: Any, theirs: Any) -> bool:
     """An accelerator adds in no fixed order, so two of its trainings drift apart."""
-    margins = (1e-3, 1e-4) if on_cpu() else (0.05, 0.02)
-    return len(ours) == len(theirs) > 0 and np.allclose(ours, theirs, *margins, equal_nan=True)
+    margins = (1e-3, 1e-4) if on_cpu() else (0.05, 0.005)
+    return len(ours) == len(theirs) > 0 and np.allclose(ours, theirs, *margins)
 
 
 def _files() -> Iterator[Path]:

@@ -22,6 +22,7 @@ from rcf_jax.reports import terminal
 # The method, the users, items and rows, and whether it is evaluated.
 _CASES = {
     "multvae": ("multvae", (137_000, 20_000, 10_000_000), True),
+    "bpr_5m_few_ids": ("bpr", (100_000, 100_000, 5_000_000), False),
     "bpr_5m": ("bpr", (1_000_000, 1_000_000, 5_000_000), False),
     "bpr_50m": ("bpr", (1_000_000, 1_000_000, 50_000_000), False),
 }

@@ -106,11 +106,13 @@ def _compare(
         )
         # faiss cannot mask, so it is checked against lists that are not masked either.
         found = scorer.top_k(request._replace(excluded=None) if peer == "faiss" else request, k)
-        yield Row(work, ours._replace(result=found.scores), peer, theirs, None, _same, limits)
+        listed = np.asarray(items, np.float32)[found.items]  # so that the items are checked too
+        scores = np.einsum("ud,ukd->uk", np.asarray(users, np.float32), listed)
+        yield Row(work, ours._replace(result=scores), peer, theirs, None, _same, limits)
 
 
 def _same(ours: np.ndarray, theirs: np.ndarray) -> bool:
-    return np.allclose(ours, theirs, 1e-4, 1e-5 * np.abs(ours).max())
+    return np.allclose(ours, theirs, 1e-4, 1e-5 * np.abs(theirs[np.isfinite(theirs)]).max())
 
 
 if __name__ == "__main__":

@@ -3,10 +3,12 @@
 import logging
 import os
 import sys
+import traceback
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
+import jax
 from absl import app, flags
 from absl import logging as absl_logging
 
@@ -46,14 +48,26 @@ def launch(main: Callable[[], None], join: Callable[[], None] = lambda: None) ->
         except BrokenPipeError:  # the reader, such as `head`, has all that it wants
             _discard_output()
         except rcf.InputError as error:
-            sys.exit(f"Error: {error}")
+            _fail(f"Error: {error}")
         except OSError as error:
-            sys.exit(f"Error: {error}. Put that right, and repeat the command.")
+            _fail(f"Error: {error}. Put that right, and repeat the command.")
         except KeyboardInterrupt:
             print("Interrupted. The same command carries on from here.", file=sys.stderr)
             sys.exit(130)
+        except Exception:
+            if jax.distributed.is_initialized():
+                _fail(traceback.format_exc())
+            raise
 
     app.run(guarded)
+
+
+def _fail(message: str) -> NoReturn:
+    if not jax.distributed.is_initialized():
+        sys.exit(message)
+    # An orderly exit would wait for the other processes, which are waiting for this one.
+    print(message, file=sys.stderr, flush=True)
+    os._exit(1)
 
 
 def _discard_output() -> None:

@@ -15,7 +15,8 @@ from rcf_jax.studies import detecting
 _ALL = ["attacks", "clean", "noise", "spammers"]
 _PARTS = flags.DEFINE_list("parts", _ALL, "What to measure. spammers always uses amazon-spam.")
 _SEEDS = flags.DEFINE_integer("seeds", 3, "How many seeds to average.", lower_bound=1)
-flags.adopt_module_key_flags(data_flags)
+flags.declare_key_flag("dataset")
+flags.declare_key_flag("data_dir")
 
 
 def main() -> None:

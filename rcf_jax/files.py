@@ -23,7 +23,7 @@ _UNSUPPORTED = (errno.ENOSYS, errno.ENOTSUP, errno.ENOLCK, errno.EINVAL)
 
 def path_of(place: PathLike) -> Path:
     """A path in a bucket for `gs://…`, and otherwise an ordinary one."""
-    text = os.fspath(place)
+    text = re.sub(r"^gs:/(?!/)", "gs://", os.fspath(place))  # pathlib drops a slash
     if text.startswith("gs://"):
         return epath.Path(text)
     if re.match(r"\w{2,}://", text):

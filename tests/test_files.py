@@ -4,6 +4,7 @@ import errno
 import fcntl
 import json
 import os
+import pathlib
 import shutil
 import socket
 import types
@@ -117,3 +118,7 @@ def test_a_failed_sync_leaves_the_old_file(tmp_path, monkeypatch):
     with pytest.raises(OSError, match="No space"):
         files.write_text(tmp_path / "a", "new")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_a_bucket_survives_pathlib():
+    assert str(files.path_of(pathlib.Path("gs://bucket/run"))) == "gs://bucket/run"

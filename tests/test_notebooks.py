@@ -54,7 +54,8 @@ def installed_by(monkeypatch):
 
 def test_the_first_cell_installs_only_what_is_missing_and_named(installed_by, tmp_path):
     address = f"git+{tmp_path.as_uri()}"
-    assert installed_by(tmp_path, present=["rcf_jax"]) == []
+    assert installed_by(tmp_path, present=["rcf_jax", "flax", "optuna", "pooch"]) == []
+    assert installed_by(ROOT, present=["rcf_jax", "flax"]) == [str(ROOT.resolve())]
     assert installed_by(ROOT / "notebooks") == [str(ROOT.resolve())]
     assert installed_by(tmp_path, "clone", ["libtpu"]) == ["clone[tpu]"]
     assert installed_by(tmp_path, address, ["libtpu"]) == [f"rcf-jax[tpu] @ {address}"]

@@ -66,7 +66,8 @@ class Catalogue:
     ) -> Lists:
         """Each query's best `k` items among those that are `allowed`."""
         lists = Lists.empty(len(queries), k)
-        step = functools.partial(rank_tile, k=k, approximate=approximate)
+        step: Any = functools.partial(rank_tile, k=k, approximate=approximate)
+        step = dispatch.in_order(step) if jax.local_device_count() > 1 else step
 
         def rank(tile: Tile, marks: Marks, active: np.ndarray | None = None) -> None:
             """Updates the lists of the `active` users, or else begins them all."""
@@ -100,7 +101,9 @@ class Catalogue:
 
 
 def norms_of(vectors: np.ndarray) -> np.ndarray:
-    return np.sqrt(np.einsum("nd,nd->n", vectors, vectors, dtype=np.float32, casting="same_kind"))
+    """They are never too small, even where the squares underflow."""
+    squares = np.einsum("nd,nd->n", vectors, vectors, dtype=np.float32, casting="same_kind")
+    return np.sqrt(squares + np.float32(1e-33))
 
 
 def _edges(items: int) -> list[int]:

@@ -30,13 +30,17 @@ def block_height(users: int, width: int) -> int:
 def fetched(compute: Callable[..., Any], *arguments: Any) -> Any:
     """What `compute` gives, with products in full precision, in one trip back to the host."""
     with jax.default_matmul_precision("highest"):
-        if jax.local_device_count() == 1:
-            results = compute(*arguments)
-        else:
-            # Programs that span devices wait for one another for ever if their order varies.
-            with _LAUNCHING:
-                results = compute(*arguments)
-    return jax.device_get(results)
+        return jax.device_get(compute(*arguments))
+
+
+def in_order(compute: Callable[..., Any]) -> Callable[..., Any]:
+    """Programs that span devices wait for one another for ever if their order varies."""
+
+    def launch(*arguments: Any) -> Any:
+        with _LAUNCHING:
+            return compute(*arguments)
+
+    return launch
 
 
 def run_all(work: Callable[[_Task], None], tasks: Iterable[_Task]) -> None:

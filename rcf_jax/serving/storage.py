@@ -22,7 +22,6 @@ from rcf_jax.data.vocabulary import Vocabulary
 from rcf_jax.errors import InputError
 from rcf_jax.methods.method import METHODS, Method, method_of
 from rcf_jax.objectives.losses import Params
-from rcf_jax.training import hosts
 
 FORMAT = "rcf-jax model"
 FORMAT_VERSION = 1
@@ -45,16 +44,7 @@ def write(
     history: Interactions,
     training: dict[str, Any],
 ) -> None:
-    hosts.once(_write, files.path_of(folder), method, params, history, training)
-
-
-def _write(
-    folder: files.Path,
-    method: Method,
-    params: Params,
-    history: Interactions,
-    training: dict[str, Any],
-) -> None:
+    folder = files.path_of(folder)
     unused = folder.is_dir() and all(_OWN_FILE.fullmatch(path.name) for path in folder.iterdir())
     if folder.exists() and not unused and not is_model(folder):
         raise InputError(f"{folder} exists and is not a saved model. Choose a new or empty folder.")

@@ -61,7 +61,7 @@ class Store:
         self, method: Method, split: Split, tests: Sequence[Split], seed: int, compute: bool
     ) -> list[Cell | None]:
         """A cell for each of `tests`, which share one training on `split`."""
-        job = self._job(method, split, seed, self.refit)
+        job = workfolder.shared(self._job(method, split, seed, self.refit))
         paths = [self._path(job, test) for test in tests]
         found = list(map(self._read, paths))
         if all(found) or not compute:

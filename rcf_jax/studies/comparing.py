@@ -129,7 +129,7 @@ class _Runner:
         variants = {each.label: each for each in self.study.variants if each.runs_on(dataset)}
         found: dict[tuple[str, str], dict[int, cells.Cell]] = collections.defaultdict(dict)
         seeds = self._seeds(variants.values(), dataset, data)
-        width = replicas.width(len(data), self.side_by_side)
+        width = replicas.width(len(data), sum(data.shape), self.side_by_side)
         while wave := list(itertools.islice(seeds, width)):
             tests = wave[0].tests
             for label, variant in variants.items():

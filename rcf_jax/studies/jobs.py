@@ -16,6 +16,8 @@ import typing
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import jax
+
 from rcf_jax import files
 from rcf_jax._version import __version__
 from rcf_jax.data.interactions import Interactions
@@ -46,6 +48,8 @@ class Failures:
         except OSError:  # a full disk would fail every part
             raise
         except Exception as error:
+            if jax.process_count() > 1 and not isinstance(error, InputError):
+                raise  # it may be this process's alone, and the others would fall out of step
             if listed:
                 kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
                 self.lines.append(f"{what}: {kind}{' '.join(str(error).split())}")

@@ -97,7 +97,7 @@ def run(
             model = jobs.timed_fit(trainer, method, split, refit)
             training = model.training | {"job": workfolder.digest(job)}
             model = dataclasses.replace(model, history=split.everything, training=training)
-            model.save(folder / MODEL)
+            hosts.once(model.save, folder / MODEL)
         hosts.once(files.remove_folder, folder / _CHECKPOINTS)
 
         # The job's identity vouches that these parameters never saw the test rows.

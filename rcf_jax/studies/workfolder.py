@@ -25,6 +25,17 @@ def name(title: str, job: Any = None, length: int = 8) -> str:
     return re.sub(r"[^\w.-]+", "_", title[:80]) + (f"-{digest(job, length)}" if job else "")
 
 
+def shared(job: dict[str, Any]) -> dict[str, Any]:
+    """`job` as JSON would give it back, if every process has the same."""
+    job, *others = hosts.everyones(json.loads(json.dumps(job)))
+    for other in others:
+        if other != job:
+            raise InputError(
+                f"A process has another {_difference(job, other)}. Give all the same command."
+            )
+    return job
+
+
 @contextlib.contextmanager
 def claim(folder: files.Path, job: dict[str, Any], outputs: Sequence[str]) -> Iterator[None]:
     """Holds `folder` for `job`, unless that would mix or overwrite another's work.
@@ -34,12 +45,7 @@ def claim(folder: files.Path, job: dict[str, Any], outputs: Sequence[str]) -> It
         job: All that decides the result, as JSON values.
         outputs: The names that the job writes in the folder.
     """
-    job, *others = hosts.everyones(json.loads(json.dumps(job)))
-    for other in others:
-        if other != job:
-            raise InputError(
-                f"A process has another {_difference(job, other)}. Give all the same command."
-            )
+    job = shared(job)
     with contextlib.ExitStack() as held:
         hosts.once(_take, folder, job, outputs, held)
         if not all(hosts.everyones((folder / _MANIFEST).exists())):

@@ -49,7 +49,7 @@ class Checkpoints:
             with _checkpointer(self._folder) as checkpointer:
                 checkpointer.save(self._folder / str(number), tree)
         except ValueError as error:  # how TensorStore reports a failed write
-            raise OSError(f"Cannot write a checkpoint in {self._folder}") from error
+            raise OSError(f"Cannot write a checkpoint in {self._folder} ({error})") from error
         hosts.once(self._remove_all_but_newest)
         now = time.monotonic()
         spacing = max(self._min_seconds, (now - started) / _MAX_OVERHEAD)
@@ -66,9 +66,14 @@ class Checkpoints:
 
         path = self._folder / str(number)
         with _checkpointer(self._folder) as checkpointer:
-            saved = checkpointer.metadata(path).item_metadata.tree
-            whole = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), saved)
-            tree = checkpointer.restore(path, restore_args=whole)
+            try:
+                saved = checkpointer.metadata(path).item_metadata.tree
+                whole = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), saved)
+                tree = checkpointer.restore(path, restore_args=whole)
+            except Exception as error:  # Orbax has no error of its own for this
+                raise InputError(
+                    f"The checkpoint {path} cannot be read. Copy it again, or delete it."
+                ) from error
         record = json.loads(tree.pop("record").tobytes())
         return jax.device_put(tree) | record
 

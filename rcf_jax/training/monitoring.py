@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import pathlib
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 
 import jax
@@ -15,7 +16,6 @@ from rcf_jax.training.loop import Epoch
 Watcher = Callable[[Epoch], None]
 
 _TRACED_EPOCHS = 3  # the first compiles, and a whole run's trace would be too large to open
-_FLUSH_SECONDS = 10
 
 
 @contextlib.contextmanager
@@ -24,13 +24,18 @@ def curves(folder: files.Path | None) -> Iterator[Watcher]:
     if folder is None or not hosts.is_first():
         yield lambda epoch: None
         return
-    import tensorboardX
+    from tensorboardX import event_file_writer, summary
+    from tensorboardX.proto.event_pb2 import Event
 
-    with tensorboardX.SummaryWriter(str(folder), flush_secs=_FLUSH_SECONDS) as writer:
+    # The usual writer has a thread of its own, and waits for ever once that has met a full disk.
+    folder.mkdir(parents=True, exist_ok=True)
+    with contextlib.closing(event_file_writer.EventsWriter(str(folder / "events"))) as writer:
 
         def add(epoch: Epoch) -> None:
             for name, value in epoch.figures.items():
-                writer.add_scalar(f"{epoch.phase}/{name}", value, epoch.epoch)
+                point = summary.scalar(f"{epoch.phase}/{name}", value)
+                writer.write_event(Event(summary=point, step=epoch.epoch, wall_time=time.time()))
+            writer.flush()
 
         yield add
 

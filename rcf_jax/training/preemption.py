@@ -6,6 +6,8 @@ import signal
 import threading
 from collections.abc import Iterator
 
+import jax
+
 from rcf_jax.training import hosts
 
 _noticed = threading.Event()
@@ -27,6 +29,8 @@ def deferred() -> Iterator[None]:
     is_main = threading.current_thread() is threading.main_thread()
     if not is_main or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
         yield
+        if jax.process_count() > 1 and is_noticed():  # the others ask too, and wait for the answer
+            raise Preempted
         return
 
     def note(*_: object) -> None:

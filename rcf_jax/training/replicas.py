@@ -21,15 +21,16 @@ from rcf_jax.training import mesh, preemption
 
 _MAX_ON_ONE_DEVICE = 8
 _MAX_ROWS = 2**21  # beyond this a training has enough work, and needs enough memory, by itself
+_MAX_IDS = 2**15  # users and items, whose tables one device must hold for every replica
 
 _own = threading.local()
 
 
-def width(rows: int, wanted: bool | None) -> int:
-    """How many trainings on so many rows to run at once. None asks for what should be faster."""
+def width(rows: int, ids: int, wanted: bool | None) -> int:
+    """How many trainings on data of this size to run at once. None: what should be faster."""
     devices = len(mesh.training_devices())
     if wanted is None:
-        wanted = rows <= _MAX_ROWS and (devices > 1 or not on_cpu())
+        wanted = rows <= _MAX_ROWS and (devices > 1 or (not on_cpu() and ids <= _MAX_IDS))
     if not wanted or jax.process_count() > 1:
         return 1
     return devices if devices > 1 else _MAX_ON_ONE_DEVICE

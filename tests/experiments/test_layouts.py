@@ -154,3 +154,18 @@ def test_a_job_survives_a_kill_and_a_notice_on_changing_layouts(job, tmp_path):
     assert record["test"]["ndcg@100"] == pytest.approx(
         rcf.evaluate(unbroken, split).summary["ndcg@100"], abs=2e-4
     )
+
+
+def test_a_process_with_other_data_stops_the_job(job, tmp_path):
+    """The plug-in shrinks the second process's data, as a stale file on its host would."""
+    (tmp_path / "stale.py").write_text(
+        "import jax\n"
+        "from rcf_jax.studies import datasets\n"
+        "load = datasets.load\n"
+        "datasets.load = lambda *a, **k: load(*a, **k).take(slice(jax.process_index(), None))\n"
+    )
+    flags = "--models=popular", f"--dataset={DATASET}", "--seeds=1", "--plugin=stale.py"
+    for process in job("compare", *flags, processes=2):
+        process.communicate(timeout=120)
+        assert process.returncode
+    assert not (tmp_path / "out" / "cells").exists()

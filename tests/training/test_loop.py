@@ -1,4 +1,5 @@
 import itertools
+import pathlib
 import shutil
 import signal
 
@@ -177,3 +178,11 @@ def test_sigterm_saves_the_epoch_and_then_ends_the_run(tmp_path):
     assert checkpoints.latest()["epoch"] == 2
     assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
     assert train([counting(epochs=5)], from_zero, None, KEY, checkpoints=checkpoints).stops == (5,)
+
+
+def test_a_damaged_checkpoint_is_named(tmp_path):
+    Checkpoints(tmp_path).save({"params": {"x": np.ones(3)}}, {})
+    for path in filter(pathlib.Path.is_file, (tmp_path / "1").rglob("*")):
+        path.write_bytes(b"")
+    with pytest.raises(InputError, match="cannot be read"):
+        Checkpoints(tmp_path).latest()

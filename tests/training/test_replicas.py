@@ -81,4 +81,4 @@ def test_when_seeds_go_side_by_side(monkeypatch, platform, devices, processes, r
     monkeypatch.setattr(jax, "default_backend", lambda: platform)
     monkeypatch.setattr(jax, "process_count", lambda: processes)
     monkeypatch.setattr(mesh, "training_devices", lambda: [None] * devices)
-    assert replicas.width(rows, None) == width
+    assert replicas.width(rows, 1000, None) == width

@@ -150,6 +150,7 @@ class Bench:
 
     def _kept(self, compute: Callable[[], Any], *job: Any) -> Any:
         name = workfolder.digest([self._rows, self.seed, *job], _KEY_LENGTH)
+        workfolder.shared({"run": name})
         path = self.folder / "cells" / f"{name}.json"
         if not path.exists():
             path.parent.mkdir(exist_ok=True)
@@ -238,5 +239,5 @@ class Bench:
 def _saved(folder: files.Path, method: Method, train: Callable[[], Model]) -> Model:
     if storage.is_model(folder):
         return restore(folder, type(method))
-    (model := train()).save(folder)
+    hosts.once((model := train()).save, folder)
     return model
