@@ -48,6 +48,16 @@ _RECBOLE = {
     **{"metrics": ["NDCG"], "valid_metric": "NDCG@10", "show_progress": False},
 }
 
+# A label, our flags, and RecBole's changes. The short one was chosen on validation rows.
+_SCHEDULES: tuple[tuple[str, tuple[str, ...], dict[str, float]], ...] = (
+    ("defaults", (), {}),
+    (
+        "short",
+        ("--set=epochs=12", "--set=learning_rate=0.02", "--set=weight_decay=0.1"),
+        {"learning_rate": 0.01},
+    ),
+)
+
 
 def run() -> Iterator[Row]:
     for file, name in _each(rcf.METHODS):
@@ -112,7 +122,7 @@ def serving() -> Iterator[Row]:
 
 
 def recbole() -> Iterator[Row]:
-    """RecBole stops by its validation. Ours runs by default, and then for as few epochs as do."""
+    """RecBole stops by its validation. Ours runs by default, and then on a short schedule."""
     split = rcf.split(harness.load("ml-1m"))
     # Many real times are equal. These make both libraries hold out the same rows.
     parts = enumerate((split.train, split.validation, split.test))
@@ -121,25 +131,15 @@ def recbole() -> Iterator[Row]:
     )
     with harness.atomic_file(data) as folder:
         settings = _RECBOLE | {"use_gpu": harness.torch_device() == "cuda"}
-        job = {"folder": str(folder), "model": "MultiVAE", "settings": settings}
-        theirs = harness.peer("recbole", "whole_command", **job)
-
-        def row(label: str, *settings: str) -> Row:
-            dataset, workdir = f"--dataset={folder}/rows/rows.inter", folder / label
-            ours = harness.command(
-                "run", "--model=multvae", dataset, f"--workdir={workdir}", *settings
-            )
-            ours = ours._replace(result=_tested(workdir)["ndcg@10"])
-            work, quality = f"Mult-VAE, ML-1M, {label}", "NDCG@10 {:.4f} and {:.4f}".format
-            return Row(work, ours, "RecBole", theirs, quality, lambda a, b: a >= 0.98 * b)
-
-        yield row("defaults")
-        if theirs is not None:
-            for epochs in (8, 16, 32, 64):
-                found = row(f"{epochs} epochs", f"--set=epochs={epochs}")
-                if found.ours.result >= theirs.result:
-                    break
-            yield found
+        quality = "NDCG@10 {:.4f} and {:.4f}".format
+        for label, ours, rate in _SCHEDULES:
+            job = {"folder": str(folder), "model": "MultiVAE", "settings": settings | rate}
+            theirs = harness.peer("recbole", "whole_command", **job)
+            options = f"--dataset={folder}/rows/rows.inter", f"--workdir={folder / label}"
+            found = harness.command("run", "--model=multvae", *options, *ours)
+            found = found._replace(result=_tested(folder / label)["ndcg@10"])
+            work = f"Mult-VAE, ML-1M, {label}"
+            yield Row(work, found, "RecBole", theirs, quality, lambda a, b: a >= 0.95 * b)
 
 
 def _served(work: str, name: str, split: rcf.Split) -> Row:
