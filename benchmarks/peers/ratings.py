@@ -43,12 +43,19 @@ def cornac_mf(train: np.ndarray, test: np.ndarray, goal: float, **settings: Any)
     sizes = np.vstack([train, test])[:, :2].max(axis=0).astype(int) + 1
     numbers = [collections.OrderedDict(enumerate(range(size))) for size in sizes]
     rows = cornac.data.Dataset(*sizes.tolist(), *numbers, _shuffled(train))
-    return fewest_epochs(
-        lambda epochs: cornac.models.MF(max_iter=epochs, **settings).fit(rows),
-        lambda model: _rmse(test, lambda user, item: min(max(model.score(user, item), 1), 5)),
-        goal,
-        range(8, 41),
-    )
+
+    def on_threads(count: int) -> Timing:
+        return fewest_epochs(
+            lambda epochs: cornac.models.MF(max_iter=epochs, num_threads=count, **settings).fit(
+                rows
+            ),
+            lambda model: _rmse(test, lambda user, item: min(max(model.score(user, item), 1), 5)),
+            goal,
+            range(8, 41),
+        )
+
+    # Its threads write to the same rows, which on some cores is slower than one thread. 0 is all.
+    return min(map(on_threads, (0, 1)), key=lambda timing: timing.seconds)
 
 
 if __name__ == "__main__":
