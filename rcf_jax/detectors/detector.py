@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
-from scipy import stats
 
 from rcf_jax.data.interactions import Interactions
 from rcf_jax.data.vocabulary import Vocabulary
@@ -26,6 +25,8 @@ class Detector(Settings, abc.ABC):
 
     def cut(self, scores: np.ndarray) -> float:
         """The score above which a user is flagged: by default, that of an outlier."""
+        from scipy import stats  # a third of a second, which every command would pay
+
         spread = stats.median_abs_deviation(scores, scale="normal") or scores.std()
         return float(np.median(scores) + _OUTLYING * spread)
 

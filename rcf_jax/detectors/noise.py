@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special, stats
+from scipy import special
 
 from rcf_jax.data.interactions import Interactions
 from rcf_jax.detectors import averages
@@ -52,6 +52,8 @@ def stray_clicks(data: Interactions, standing: np.ndarray) -> Noise:
 
 def standing_of(data: Interactions, scores: np.ndarray) -> np.ndarray:
     """The share of rows that score lower, allowing for the higher scores of longer histories."""
+    from scipy import stats
+
     return (stats.rankdata(scores / np.sqrt(averages.lengths(data))[data.user]) - 0.5) / len(data)
 
 

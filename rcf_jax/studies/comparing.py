@@ -21,7 +21,7 @@ from rcf_jax.methods.mf import MF
 from rcf_jax.reports import comparison, summary
 from rcf_jax.reports.comparison import Report
 from rcf_jax.settings import checked
-from rcf_jax.studies import cells, cleaning, jobs, plan, tabulating, workfolder
+from rcf_jax.studies import cells, cleaning, designing, jobs, tabulating, workfolder
 from rcf_jax.studies.datasets import Dataset, with_clean_rows
 from rcf_jax.studies.plan import Study, Variant
 from rcf_jax.studies.presets import MethodLike
@@ -68,7 +68,7 @@ def compare(
         **options: Keys of a study file, such as `seeds`, or of its data sets, such as `protocol`
             and `data_dir`. They override the file's.
     """
-    design, name = plan.design(Study, "compare", study, data, clean, options)
+    design, name = designing.design(Study, "compare", study, data, clean, options)
     side_by_side = checked("side_by_side", side_by_side, bool | None)
     running = _chosen("variant", design.variants, variants)
     used = [

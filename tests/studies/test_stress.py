@@ -8,7 +8,7 @@ import pytest
 import rcf_jax as rcf
 from rcf_jax.corruption import choose_targets, threat_of
 from rcf_jax.fitting import Trainer
-from rcf_jax.studies import jobs, plan
+from rcf_jax.studies import designing, jobs
 from rcf_jax.studies.lab.bench import Bench, Dose, Subject
 from rcf_jax.studies.lab.suite import Suite
 
@@ -123,7 +123,7 @@ def test_the_files(done):
 @pytest.mark.parametrize("name", ["bpr", "mf"])
 def test_a_budget_of_nothing_is_the_clean_run(name, data, holdout, tmp_path):
     method = rcf.METHODS[name](dim=8, epochs=10, penalty=0.04)
-    suite, _ = plan.design(Suite, "stress", [method], data, None, {"k": 10})
+    suite, _ = designing.design(Suite, "stress", [method], data, None, {"k": 10})
     bench = Bench(suite, holdout, 0, tmp_path, (), room=7000)
     dose = Dose(threat_of("average", {"level": 0}), holdout.train_and_validation, 0)
     found = bench.harmed(Subject(method, None), dose)

@@ -15,7 +15,7 @@ from rcf_jax.data.interactions import Interactions
 from rcf_jax.data.splits import Split
 from rcf_jax.errors import InputError
 from rcf_jax.reports import stress as report
-from rcf_jax.studies import cleaning, jobs, plan, workfolder
+from rcf_jax.studies import cleaning, designing, jobs, workfolder
 from rcf_jax.studies.datasets import Dataset
 from rcf_jax.studies.lab.bench import Bench, Dose, Subject
 from rcf_jax.studies.lab.suite import Suite, Trial
@@ -55,7 +55,7 @@ def stress(
         workdir: By default `runs/<study file's name>` or `runs/stress-<data>`.
         **options: Keys of a study file, such as `threats` and `seeds`, or of its data sets.
     """
-    suite, name = plan.design(Suite, "stress", study, data, clean, options)
+    suite, name = designing.design(Suite, "stress", study, data, clean, options)
     used = [d for d in suite.datasets if any(variant.runs_on(d) for variant in suite.variants)]
     plans = [_Plan.of(suite, dataset) for dataset in used]
     folder = files.path_of(workdir or f"runs/{workfolder.name(name)}")

@@ -13,7 +13,7 @@ from rcf_jax.errors import InputError
 from rcf_jax.evaluation import perturbation
 from rcf_jax.methods.method import Method
 from rcf_jax.settings import checked, name_and_settings
-from rcf_jax.studies import plan
+from rcf_jax.studies import designing, plan
 
 # Each is run at half of its usual level and at that level.
 _QUICK_FOR_LISTS = ("false_positives", "bandwagon", "surrogate")
@@ -43,7 +43,7 @@ class Trial:
     def of(cls, threat: "str | Threat | Mapping[str, Any] | Trial") -> "Trial":
         """From a table of keys, a `Threat`, or text such as "average:intent=nuke:level=0.1"."""
         if isinstance(threat, Mapping):
-            return plan.entry(cls, dict(threat))
+            return designing.entry(cls, dict(threat))
         if not isinstance(threat, str):
             return threat if isinstance(threat, Trial) else cls(name=threat)
         name, settings = name_and_settings(threat)
