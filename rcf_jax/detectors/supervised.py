@@ -112,8 +112,10 @@ def _classifier(real: np.ndarray, fakes: np.ndarray) -> Any:
     from sklearn import linear_model
 
     is_fake = np.arange(len(real) + len(fakes)) >= len(real)
-    model = linear_model.LogisticRegression(C=0.1, class_weight="balanced", max_iter=500)
-    return model.fit(np.concatenate([real, fakes]), is_fake)
+    # Light rows make the penalty strong. Its own parameter is being renamed between releases.
+    weights = 0.1 * len(is_fake) / (2 * np.bincount(is_fake)[is_fake.astype(int)])
+    model = linear_model.LogisticRegression(max_iter=500)
+    return model.fit(np.concatenate([real, fakes]), is_fake, sample_weight=weights)
 
 
 def _unskewed(features: pd.DataFrame) -> np.ndarray:
