@@ -139,7 +139,7 @@ def recbole() -> Iterator[Row]:
             found = harness.command("run", "--model=multvae", *options, *ours)
             found = found._replace(result=_tested(folder / label)["ndcg@10"])
             work = f"Mult-VAE, ML-1M, {label}"
-            yield Row(work, found, "RecBole", theirs, quality, lambda a, b: a >= 0.95 * b)
+            yield Row(work, found, "RecBole", theirs, quality, lambda a, b: a >= 0.98 * b)
 
 
 def _served(work: str, name: str, split: rcf.Split) -> Row:
