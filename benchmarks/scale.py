@@ -6,14 +6,13 @@ python -m benchmarks.scale [--cases=multvae,bpr_5m,bpr_50m] [--epochs=1]
 import concurrent.futures
 import multiprocessing
 import pathlib
-import resource
-import sys
 import time
 from typing import Any
 
 from absl import flags
 
 import rcf_jax as rcf
+from benchmarks.peers.timing import peak_memory
 from experiments import binary
 from rcf_jax import files
 from rcf_jax.errors import unknown_name
@@ -44,13 +43,10 @@ def measure(name: str, epochs: int, accelerator: str) -> dict[str, Any]:
         rcf.evaluate(model, split)
     else:
         rcf.fit(method, data, validation=False, epochs=epochs)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
-        1 if sys.platform == "darwin" else 1024
-    )
     return {
         "case": name,
         "seconds": round(time.perf_counter() - started, 1),
-        "peak, GB": round(peak / 1e9, 2),
+        "peak, GB": round(peak_memory() / 1e9, 2),
     }
 
 

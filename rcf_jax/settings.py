@@ -157,3 +157,7 @@ def name_and_settings(text: str) -> tuple[str, dict[str, str]]:
 def rounded(value: float) -> float:
     """To three significant digits, so that a derived setting can be read and typed."""
     return float(f"{value:.3g}")
+
+
+def checked_seed(seed: int) -> int:
+    return checked("seed", seed, int, at_least=0, below=2**32)

@@ -11,7 +11,7 @@ import numpy as np
 from rcf_jax.data.interactions import Interactions
 from rcf_jax.errors import InputError, unknown_name
 from rcf_jax.registers import entering
-from rcf_jax.settings import Settings, checked, setting
+from rcf_jax.settings import Settings, checked_seed, setting
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -104,7 +104,7 @@ class Threat(Settings, abc.ABC):
 
 def random_stream(seed: int, purpose: str) -> np.random.Generator:
     """Draws that are unrelated to those of a split, or of another purpose, with the same seed."""
-    seed = checked("seed", seed, int, at_least=0, below=2**32)
+    seed = checked_seed(seed)
     return np.random.default_rng([seed, zlib.crc32(purpose.encode())])
 
 

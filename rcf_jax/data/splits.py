@@ -11,7 +11,7 @@ import numpy as np
 from rcf_jax.data import sampling
 from rcf_jax.data.interactions import Interactions
 from rcf_jax.errors import InputError, unknown_name
-from rcf_jax.settings import checked
+from rcf_jax.settings import checked, checked_seed
 
 _log = logging.getLogger("rcf_jax")
 
@@ -123,7 +123,7 @@ def split(
         _log.info(
             "%s splits the training rows alone: the given held-out rows are unused.", protocol
         )
-    seed = checked("seed", seed, int, at_least=0, below=2**32)
+    seed = checked_seed(seed)
     if min_rating is not None:
         data = _with_min_rating(data, checked("min_rating", min_rating, float))
     shares = _shares(protocol, data, validation_share, test_share)

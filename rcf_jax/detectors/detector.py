@@ -11,7 +11,7 @@ from rcf_jax.data.vocabulary import Vocabulary
 from rcf_jax.detectors.averages import lengths
 from rcf_jax.errors import InputError, unknown_name
 from rcf_jax.registers import entering
-from rcf_jax.settings import Settings, checked, name_and_settings
+from rcf_jax.settings import Settings, checked_seed, name_and_settings
 
 _OUTLYING = 3.5  # robust standard deviations above the median
 
@@ -65,10 +65,6 @@ def detector_of(detector: str | Detector, settings: Mapping[str, Any] | None = N
             raise unknown_name("detector", name, DETECTORS)
         detector = DETECTORS[name]().replace(**written)
     return detector.replace(**(settings or {}))
-
-
-def checked_seed(seed: int) -> int:
-    return checked("seed", seed, int, at_least=0, below=2**32)
 
 
 def with_active_users(data: Interactions) -> Interactions:

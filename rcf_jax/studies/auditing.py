@@ -11,13 +11,14 @@ from rcf_jax.data.interactions import Interactions
 from rcf_jax.data.vocabulary import as_text
 from rcf_jax.detectors import averages, noise
 from rcf_jax.detectors.combined import CUT, Combined, Evidence
-from rcf_jax.detectors.detector import checked_seed, with_active_users
+from rcf_jax.detectors.detector import with_active_users
 from rcf_jax.detectors.propagation import marked_users
 from rcf_jax.detectors.targets import targets_of
 from rcf_jax.errors import InputError, some_of
 from rcf_jax.methods.method import Method, method_of
 from rcf_jax.reports import reasons
 from rcf_jax.serving.model import Model
+from rcf_jax.settings import checked_seed
 from rcf_jax.studies.cross_fitting import cross_fitted
 
 _NOISY_ROW = 0.8  # the suspicion above which a row is flagged

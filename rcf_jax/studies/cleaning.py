@@ -15,7 +15,7 @@ from rcf_jax.data.splits import HeldOut, Split
 from rcf_jax.detectors import detector_of
 from rcf_jax.errors import InputError, unknown_name
 from rcf_jax.methods.method import method_of
-from rcf_jax.settings import Settings, checked, name_and_settings, setting
+from rcf_jax.settings import Settings, checked_seed, name_and_settings, setting
 from rcf_jax.studies.cross_fitting import cross_fitted
 
 _NO_CLASS = -1
@@ -188,7 +188,7 @@ def clean(
     if not isinstance(data, Interactions | Split):
         raise InputError(f"Cannot clean a {type(data).__name__}. Pass it to rcf.load first.")
     cleaner, rows = cleaner_of(cleaner, settings), data.train if isinstance(data, Split) else data
-    revised = cleaner.revised(rows, checked("seed", seed, int, at_least=0, below=2**32))
+    revised = cleaner.revised(rows, checked_seed(seed))
     changes = _changes(rows, revised)
     counts = ", ".join(f"{n:,} {what}" for what, n in changes["change"].value_counts().items())
     note = f"Cleaned {len(rows):,} training rows by {cleaner}: {counts or 'none changed'}."
