@@ -25,9 +25,11 @@ class Method(Settings, abc.ABC):
 
     Attributes:
         predicts_ratings: Whether a score is a rating. Histories then hold ratings, not ones.
+        parts: For each part that `ablate` can take out, the settings that remove it.
     """
 
     predicts_ratings: ClassVar[bool] = False
+    parts: ClassVar[dict[str, dict[str, Any]]] = {}
 
     @abc.abstractmethod
     def phases(self, data: Interactions) -> Sequence[Phase]:
