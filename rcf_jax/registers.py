@@ -1,6 +1,6 @@
 """Methods, threats and detectors by name."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from rcf_jax.errors import InputError
@@ -10,6 +10,10 @@ _Kind = TypeVar("_Kind", bound=type)
 
 def is_built_in(kind: type) -> bool:
     return kind.__module__.startswith("rcf_jax.")
+
+
+def name_in(table: Mapping[str, type], kind: type) -> str | None:
+    return next((name for name, entered in table.items() if entered is kind), None)
 
 
 def entering(table: dict[str, Any], what: str, name: str) -> Callable[[_Kind], _Kind]:

@@ -7,7 +7,8 @@ import operator
 import re
 import types
 import typing
-from typing import Any, Literal, Self
+from collections.abc import Mapping
+from typing import Any, Literal, Self, TypeVar
 
 from rcf_jax.errors import InputError, unknown_name
 
@@ -16,6 +17,8 @@ AUTO: Any = "auto"
 
 _BOUNDS = {"at_least": operator.ge, "above": operator.gt, "below": operator.lt}
 _KINDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
+
+_Named = TypeVar("_Named", bound="Settings")
 
 
 def setting(
@@ -101,7 +104,11 @@ class Settings:
 
     def _open_fields(self) -> list[dataclasses.Field[Any]]:
         guessed = (field for field in dataclasses.fields(self) if "guess" in field.metadata)
-        return [field for field in guessed if getattr(self, field.name) == AUTO]
+        return [field for field in guessed if is_open(getattr(self, field.name))]
+
+
+def is_open(value: Any) -> bool:
+    return isinstance(value, str) and value == AUTO  # an array would be compared cell by cell
 
 
 def checked(name: str, value: Any, hint: Any, **limits: Any) -> Any:
@@ -148,10 +155,34 @@ def _described(hint: Any) -> str:
 
 
 def name_and_settings(text: str) -> tuple[str, dict[str, str]]:
-    """Reads "name" or "name:key=value,key=value". A colon may stand for the comma."""
+    """Reads "name" or "name:key=value,key=value". A colon may stand for the comma.
+
+    A comma before a digit belongs to a list of numbers, as in "hidden=64,32".
+    """
     name, _, rest = text.partition(":")
-    parts = [part.partition("=") for part in re.split("[,:]", rest) if part.strip()]
+    parts = [part.partition("=") for part in re.split(r":|,(?!\s*\d)", rest) if part.strip()]
     return name.strip(), {key.strip(): value.strip() for key, _, value in parts}
+
+
+def looked_up(
+    table: Mapping[str, type[_Named]], what: str, text: str
+) -> tuple[_Named, dict[str, str]]:
+    """The entry of `table` that `text` names, at its defaults, and the settings that follow it."""
+    name, written = name_and_settings(text)
+    if name not in table:
+        raise unknown_name(what, name, table)
+    return table[name](), written
+
+
+def named(
+    table: Mapping[str, type[_Named]], what: str, given: Any, settings: Mapping[str, Any]
+) -> _Named:
+    """An instance, or a text such as "pca:components=2", with `settings` changed."""
+    found: Any
+    found, written = (
+        (given, {}) if isinstance(given, Settings) else looked_up(table, what, str(given))
+    )
+    return found.replace(**written | dict(settings))
 
 
 def rounded(value: float) -> float:

@@ -10,7 +10,7 @@ import numpy as np
 
 from rcf_jax.data.interactions import Interactions
 from rcf_jax.errors import InputError, unknown_name
-from rcf_jax.registers import entering
+from rcf_jax.registers import entering, name_in
 from rcf_jax.settings import Settings, checked_seed, setting
 
 
@@ -74,8 +74,7 @@ class Threat(Settings, abc.ABC):
 
     @property
     def name(self) -> str:
-        names = (name for name, kind in THREATS.items() if kind is type(self))
-        return next(names, type(self).__name__)
+        return name_in(THREATS, type(self)) or type(self).__name__
 
     @property
     def needs_ratings(self) -> bool:

@@ -9,9 +9,9 @@ import numpy as np
 from rcf_jax.data.interactions import Interactions
 from rcf_jax.data.vocabulary import Vocabulary
 from rcf_jax.detectors.averages import lengths
-from rcf_jax.errors import InputError, unknown_name
+from rcf_jax.errors import InputError
 from rcf_jax.registers import entering
-from rcf_jax.settings import Settings, checked_seed, name_and_settings
+from rcf_jax.settings import Settings, checked_seed, named
 
 _OUTLYING = 3.5  # robust standard deviations above the median
 
@@ -59,12 +59,7 @@ def register(name: str) -> Callable[[_Kind], _Kind]:
 
 def detector_of(detector: str | Detector, settings: Mapping[str, Any] | None = None) -> Detector:
     """An instance, or a name as in "pca" or "pca:components=2", with `settings` changed."""
-    if not isinstance(detector, Detector):
-        name, written = name_and_settings(str(detector))
-        if name not in DETECTORS:
-            raise unknown_name("detector", name, DETECTORS)
-        detector = DETECTORS[name]().replace(**written)
-    return detector.replace(**(settings or {}))
+    return named(DETECTORS, "detector", detector, settings or {})
 
 
 def with_active_users(data: Interactions) -> Interactions:

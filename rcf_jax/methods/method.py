@@ -9,12 +9,12 @@ import jax
 from scipy import sparse
 
 from rcf_jax.data.interactions import Interactions
-from rcf_jax.errors import InputError, unknown_name
+from rcf_jax.errors import InputError
 from rcf_jax.kernels.rows import Rows
 from rcf_jax.kernels.scoring import Scorer
 from rcf_jax.objectives.losses import Params
-from rcf_jax.registers import entering
-from rcf_jax.settings import Settings
+from rcf_jax.registers import entering, name_in
+from rcf_jax.settings import Settings, looked_up
 from rcf_jax.training.phases import Phase
 
 
@@ -59,8 +59,8 @@ class Method(Settings, abc.ABC):
     @property
     def name(self) -> str:
         """The registered name, or else the class's full one, which no other method can have."""
-        names = (name for name, kind in METHODS.items() if kind is type(self))
-        return next(names, f"{type(self).__module__}.{type(self).__qualname__}")
+        kind = type(self)
+        return name_in(METHODS, kind) or f"{kind.__module__}.{kind.__qualname__}"
 
 
 METHODS: dict[str, type[Method]] = {}
@@ -74,12 +74,16 @@ def register(name: str) -> Callable[[_Kind], _Kind]:
 
 
 def method_of(method: str | Method | type[Method], settings: dict[str, Any]) -> Method:
-    """A method, given by name, class or instance, with `settings` changed."""
+    """A method, given by name, class or instance, with `settings` changed.
+
+    A name may be followed by settings, as in "ials:dim=64".
+    """
     if isinstance(method, str):
-        if method not in METHODS:
-            raise unknown_name("method", method, METHODS)
-        method = METHODS[method]
+        method, written = looked_up(METHODS, "method", method)
+        settings = written | settings
     method = method() if isinstance(method, type) else method
+    if not isinstance(method, Method):
+        raise InputError(f"{method!r} is not a method. Give its name, or a Method.")
     for name in {"adversarial", "denoise"} & settings.keys() - method.settings.keys():
         raise InputError(
             f"{method.name} cannot take {name}, which needs a ranking loss that is lowered by "

@@ -13,9 +13,10 @@ from rcf_jax.data import sampling
 from rcf_jax.data.interactions import Interactions
 from rcf_jax.data.splits import HeldOut, Split
 from rcf_jax.detectors import detector_of
-from rcf_jax.errors import InputError, unknown_name
+from rcf_jax.errors import InputError
 from rcf_jax.methods.method import method_of
-from rcf_jax.settings import Settings, checked_seed, name_and_settings, setting
+from rcf_jax.registers import name_in
+from rcf_jax.settings import Settings, checked_seed, named, setting
 from rcf_jax.studies.cross_fitting import cross_fitted
 
 _NO_CLASS = -1
@@ -38,8 +39,8 @@ class Cleaner(Settings, abc.ABC):
     def __str__(self) -> str:
         usual = type(self)().settings
         changed = [f"{name}={at}" for name, at in self.settings.items() if at != usual[name]]
-        names = (name for name, kind in CLEANERS.items() if kind is type(self))
-        return ":".join(filter(None, [next(names, type(self).__name__), ",".join(changed)]))
+        name = name_in(CLEANERS, type(self)) or type(self).__name__
+        return ":".join(filter(None, [name, ",".join(changed)]))
 
 
 class _ByPrediction(Cleaner):
@@ -201,12 +202,7 @@ def clean(
 
 
 def cleaner_of(cleaner: str | Cleaner, settings: dict[str, Any]) -> Cleaner:
-    if not isinstance(cleaner, Cleaner):
-        name, written = name_and_settings(str(cleaner))
-        if name not in CLEANERS:
-            raise unknown_name("cleaner", name, CLEANERS)
-        cleaner, settings = CLEANERS[name](), written | settings
-    return cleaner.replace(**settings)
+    return named(CLEANERS, "cleaner", cleaner, settings)
 
 
 def with_weights(data: Interactions, factors: np.ndarray) -> Interactions:

@@ -41,7 +41,8 @@ def design(
     if isinstance(study, str | os.PathLike) != (data is None):
         raise InputError("Give either a study file, or a list of methods and the data.")
     if data is None:
-        found, name = read(study, kind), pathlib.Path(study).stem
+        content, name = presets.read_toml(study, "study file"), pathlib.Path(study).stem
+        found = _from_file(study, content, kind)
         sets = [dataclasses.replace(s, options=s.options | of_data) for s in found.datasets]
         found = dataclasses.replace(found, datasets=sets, **general)
     else:
@@ -50,8 +51,8 @@ def design(
         name = pathlib.Path(data).name if isinstance(data, str | os.PathLike) else name
         variants = [_variant(label, model) for label, model in labelled]
         found = kind(datasets=[Dataset(name, data, of_data)], variants=variants, **general)
-        name = f"{command}-{name}"
-    given = general.keys() | (presets.read_toml(study, "study file") if data is None else {})
+        content, name = {}, f"{command}-{name}"
+    given = general | content
     if (folds := max(dataset.folds for dataset in found.datasets)) and "seeds" not in given:
         found = dataclasses.replace(found, seeds=folds)
     if clean:
@@ -66,13 +67,13 @@ def design(
 def _variant(label: str | None, model: Any) -> Variant:
     if isinstance(model, str | os.PathLike) and pathlib.Path(model).suffix == ".toml":
         return Variant(label=label or str(model).removesuffix(".toml"), preset=str(model))
-    return Variant(label=label or method_of(model, {}).name.rpartition(".")[2], model=model)
+    name = method_of(model, {}).name.rpartition(".")[2]
+    return Variant(label=label or (model if isinstance(model, str) else name), model=model)
 
 
-def read(path: files.PathLike, kind: type[_Design]) -> _Design:
-    """Reads a study file, whose paths are relative to itself."""
+def _from_file(path: files.PathLike, content: dict[str, Any], kind: type[_Design]) -> _Design:
+    """The design in the `content` of a study file, whose paths are relative to itself."""
     path = pathlib.Path(path).expanduser()
-    content = presets.read_toml(path, "study file")
 
     def located(name: Any) -> Any:
         if isinstance(name, list):
