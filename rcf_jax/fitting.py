@@ -1,10 +1,12 @@
 """From rows to a fitted model: choose on validation, then learn from everything if asked."""
 
+import dataclasses
 import functools
+import itertools
 import json
 import logging
 from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple, Self
 
 import jax
 
@@ -13,9 +15,11 @@ from rcf_jax.data import splits
 from rcf_jax.data.interactions import Interactions
 from rcf_jax.errors import InputError
 from rcf_jax.evaluation.validation import Goal, Judge, judge_of
+from rcf_jax.evaluation.weighing import best_weights
+from rcf_jax.methods.blend import Blend
 from rcf_jax.methods.method import Method, method_of
 from rcf_jax.serving.model import Model
-from rcf_jax.settings import Settings, rounded, setting
+from rcf_jax.settings import Settings, is_open, rounded, setting
 from rcf_jax.training import hosts, loop, monitoring
 from rcf_jax.training.checkpoints import Checkpoints
 from rcf_jax.training.phases import Phase
@@ -54,6 +58,14 @@ def fit(
     )
 
 
+class Chosen(NamedTuple):
+    """A method with no setting left open, its training, and the settings that were tried."""
+
+    method: Method
+    trained: loop.Trained
+    trials: list[dict[str, Any]]
+
+
 class Trainer(Settings):
     """`fit`, able to resume from a folder that its caller keeps for this one job.
 
@@ -87,7 +99,7 @@ class Trainer(Settings):
         stops_early = any(phase.keep == "best" for phase in suited.phases(data))
         train, held, final = _roles(data, validation, refit, self.seed)
         judge = None if held is None else judge_of(method, held)
-        if not judge or not (method.search_steps or stops_early):
+        if not judge or not (method.search_steps or stops_early or isinstance(method, Blend)):
             trained = self._train("fit", suited, final or train)
             record = self._record(method, trained, [], refitted=False)
             return Model(suited, trained.params, final or train, record)
@@ -113,10 +125,10 @@ class Trainer(Settings):
         assert judge is not None
         return self._choose(method, data, judge)[:2]
 
-    def _choose(
-        self, method: Method, data: Interactions, judge: Judge
-    ) -> tuple[Method, loop.Trained, list[dict[str, Any]]]:
+    def _choose(self, method: Method, data: Interactions, judge: Judge) -> Chosen:
         """Climbs along each open setting in turn. A resumed run skips the trials it has scored."""
+        if isinstance(method, Blend):
+            return self._choose_blend(method, data, judge)
         steps, sign = method.search_steps, Goal.of(method).sign
         ledger = self.folder and self.folder / "trials.json"
         trials = json.loads(ledger.read_text()) if ledger and ledger.exists() else []
@@ -146,7 +158,43 @@ class Trainer(Settings):
             start = method.replace(**{name: getattr(method.suited_to(data), name)})
             method = _climb(start, name, step, score)
         method = method.suited_to(data)
-        return method, best.get(method) or self._train("fit", method, data, judge), trials
+        return Chosen(method, best.get(method) or self._train("fit", method, data, judge), trials)
+
+    def _choose_blend(self, given: Blend, data: Interactions, judge: Judge) -> Chosen:
+        """Each member is chosen as it would be alone, and then the weights."""
+        blend = given.replace(members=given.members_for(data))
+        members, trainings, tried = zip(
+            *(self._of(name)._choose(each, data, judge) for name, each in blend.by_label.items()),
+            strict=True,
+        )
+        trials = [
+            trial | {"settings": {f"{label} {name}": at for name, at in trial["settings"].items()}}
+            for label, own in zip(blend.by_label, tried, strict=True)
+            for trial in own
+        ]
+        blend = blend.replace(members=members)
+        trained = _joined(blend, trainings)
+        if is_open(blend.weights):
+            blend = blend.replace(weights=hosts.agreed(best_weights(blend, trained.params, judge)))
+        score = hosts.agreed(judge(blend.scorer(trained.params)))
+        shown = ", ".join(map("{} {:.2g}".format, blend.by_label, blend.weights))
+        _log.info("%s of %s: validation %.4f", blend.name, shown, score)
+        return Chosen(blend, dataclasses.replace(trained, score=score), trials)
+
+    def _train_blend(
+        self, stage: str, blend: Blend, data: Interactions, stops: Sequence[int] | None
+    ) -> loop.Trained:
+        left, trainings = iter(stops or ()), []
+        for label, member in blend.by_label.items():
+            own = stops and list(itertools.islice(left, len(member.phases(data))))
+            trainings.append(self._of(label)._train(stage, member, data, stops=own))
+        return _joined(blend, trainings)
+
+    def _of(self, member: str) -> Self:
+        """The trainer of a blend's member, which has folders of its own."""
+        return self.replace(
+            folder=self.folder and self.folder / member, curves=self.curves and self.curves / member
+        )
 
     def _train(
         self,
@@ -156,6 +204,8 @@ class Trainer(Settings):
         judge: Judge | None = None,
         stops: Sequence[int] | None = None,
     ) -> loop.Trained:
+        if isinstance(method, Blend):
+            return self._train_blend(stage, method, data, stops)
         with (
             progress_bar(f"{method.name} {stage}", self.progress) as show,
             monitoring.curves(self.curves and self.curves / stage) as plot,
@@ -172,7 +222,7 @@ class Trainer(Settings):
                 functools.partial(method.init, data),
                 data,
                 jax.random.key(self.seed),
-                validate=judge and (lambda params: judge(method.scorer(params))),
+                validate=(lambda params: judge(method.scorer(params))) if judge else None,
                 sign=Goal.of(method).sign,
                 stops=stops,
                 checkpoints=Checkpoints(self.folder / stage) if self.folder else None,
@@ -191,6 +241,18 @@ class Trainer(Settings):
             "trials": trials,
             "curve": [epoch._asdict() for epoch in trained.curve],
         }
+
+
+def _joined(blend: Blend, trainings: Sequence[loop.Trained]) -> loop.Trained:
+    """The members' trainings as one, whose phases are theirs in turn."""
+    by_label = dict(zip(blend.by_label, trainings, strict=True))
+    curve = (
+        epoch._replace(phase=f"{label} {epoch.phase}")
+        for label, each in by_label.items()
+        for epoch in each.curve
+    )
+    stops = tuple(stop for each in trainings for stop in each.stops)
+    return loop.Trained({label: x.params for label, x in by_label.items()}, stops, None, (*curve,))
 
 
 def _close_trial(ledger: files.Path, trials: list[Any], stage: str) -> None:

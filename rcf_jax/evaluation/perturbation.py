@@ -24,6 +24,7 @@ from rcf_jax.kernels.compiling import on_cpu, outer_jit
 from rcf_jax.kernels.rows import Rows, block_rows, pack, power_of_two
 from rcf_jax.kernels.scoring import Request
 from rcf_jax.kernels.selection import Lists
+from rcf_jax.methods.blend import Blend
 from rcf_jax.methods.method import Method
 from rcf_jax.metrics import ranking, rating
 from rcf_jax.objectives.losses import Params
@@ -70,6 +71,8 @@ def perturb(
     results.refuse_mismatch(model, split.test, "test")
     lengths = np.array(checked("epsilons", epsilons, tuple[float, ...], at_least=0))
     method, cutoff = model.method, checked("cutoff", cutoff, int, at_least=1)
+    if isinstance(method, Blend):
+        raise NotDifferentiable("A blend is not perturbed as a whole. Perturb each of its members.")
     params = jax.device_put(method.trained_part(model.params))
     axes = {path: _axis(path, per_row) for path in paths_of(method, params, parts)}
     leaves = {path: _flat(params)[path] for path in axes}

@@ -1,7 +1,6 @@
 """The one figure by which a method's settings and stopping point are chosen."""
 
-import functools
-from collections.abc import Callable
+import dataclasses
 from typing import NamedTuple
 
 from rcf_jax.data.splits import HeldOut
@@ -11,9 +10,7 @@ from rcf_jax.kernels.scoring import Scorer
 from rcf_jax.methods.method import Method
 from rcf_jax.metrics import ranking, rating
 
-Judge = Callable[[Scorer], float]
-
-_CUTOFF = 100
+CUTOFF = 100
 _MAX_USERS = 10_000
 
 
@@ -25,22 +22,26 @@ class Goal(NamedTuple):
 
     @classmethod
     def of(cls, method: Method) -> "Goal":
-        metric = "rmse" if method.predicts_ratings else f"ndcg@{_CUTOFF}"
+        metric = "rmse" if method.predicts_ratings else f"ndcg@{CUTOFF}"
         return cls(metric, rating.sign_of(metric))
 
 
+@dataclasses.dataclass(frozen=True, eq=False)
+class Judge:
+    """From a scorer to the goal's figure on some held-out rows."""
+
+    task: RankingTask | RatingTask
+
+    def __call__(self, scorer: Scorer) -> float:
+        task = self.task
+        if isinstance(task, RatingTask):
+            return rating.overall("rmse", task.errors(scorer))
+        return float(
+            ranking.ndcg(task.rank(scorer, CUTOFF).hits, task.target_counts, CUTOFF).mean()
+        )
+
+
 def judge_of(method: Method, held: HeldOut) -> Judge | None:
-    """From a scorer to the method's goal on `held`, or None if there is nothing to score."""
-    if method.predicts_ratings:
-        ratings = RatingTask.of(held, _MAX_USERS)
-        return functools.partial(_rmse, ratings) if ratings else None
-    lists = RankingTask.of(held, _MAX_USERS)
-    return functools.partial(_ndcg, lists) if lists else None
-
-
-def _rmse(task: RatingTask, scorer: Scorer) -> float:
-    return rating.overall("rmse", task.errors(scorer))
-
-
-def _ndcg(task: RankingTask, scorer: Scorer) -> float:
-    return float(ranking.ndcg(task.rank(scorer, _CUTOFF).hits, task.target_counts, _CUTOFF).mean())
+    """None if there is nothing to score."""
+    task = (RatingTask if method.predicts_ratings else RankingTask).of(held, _MAX_USERS)
+    return Judge(task) if task else None

@@ -2,6 +2,7 @@
 
 from rcf_jax.methods import (  # noqa: F401
     bayesian_mf,
+    blend,
     bpr,
     cdae,
     cfgan,

@@ -68,8 +68,8 @@ def _plot(training: dict[str, Any], curve: list[dict[str, Any]]) -> str | None:
         for panel, (title, points) in zip(axes, series.items(), strict=False):
             panel.plot(*zip(*points, strict=True), marker="." if len(points) < 40 else "")
             panel.set(title=title, xlabel="epoch")
-            if title == metric:
-                kept = [point for point in points if point[1] == training["validation"]][-1:]
+            kept = [point for point in points if point[1] == training["validation"]][-1:]
+            if title == metric and kept:  # a blend's figure is on none of its members' curves
                 panel.plot(*zip(*kept, strict=True), "o", color="C1", label="kept")
                 panel.legend(frameon=False)
         if training["trials"]:

@@ -63,7 +63,18 @@ def counts(record: dict[str, Any]) -> str:
 
 
 def settings(record: dict[str, Any]) -> str:
-    return ", ".join(f"{name}={value}" for name, value in record["settings"].items()) or "none"
+    return ", ".join(f"{name}={_worded(at)}" for name, at in record["settings"].items()) or "none"
+
+
+def _worded(value: Any) -> str:
+    """A blend's members are tables of a model and its settings."""
+    if not (isinstance(value, list) and value and isinstance(value[0], dict)):
+        return str(value)
+    own = ({name: at for name, at in table.items() if name != "model"} for table in value)
+    return " + ".join(
+        f"{table['model']} ({settings({'settings': each})})"
+        for table, each in zip(value, own, strict=True)
+    )
 
 
 def tuning(preset: dict[str, Any]) -> str:

@@ -24,9 +24,10 @@ from rcf_jax.data.interactions import Interactions
 from rcf_jax.data.splits import Split
 from rcf_jax.errors import InputError
 from rcf_jax.fitting import Trainer
+from rcf_jax.methods.blend import Blend
 from rcf_jax.methods.method import Method
 from rcf_jax.serving.model import Model
-from rcf_jax.settings import Settings
+from rcf_jax.settings import Settings, is_open
 from rcf_jax.studies import workfolder
 from rcf_jax.training import devices, replicas
 
@@ -101,7 +102,8 @@ def can_use_plugins(method: Method) -> bool:
     """A built-in method can reach a plug-in only through a setting of free text."""
     hints = typing.get_type_hints(type(method))
     names_something = any(hints[name] in (str, str | None) for name in changed_settings(method))
-    return names_something or bool(_own_classes(method))
+    through_member = any(map(can_use_plugins, _members(method)))
+    return names_something or through_member or bool(_own_classes(method))
 
 
 def timed_fit(trainer: Trainer, method: Method, split: Split, refit: bool) -> Model:
@@ -142,4 +144,10 @@ def _source(kind: type) -> bytes:
 
 def _own_classes(thing: Settings | type) -> list[type]:
     kinds = (thing if isinstance(thing, type) else type(thing)).__mro__
-    return [kind for kind in kinds if not re.match(r"(rcf_jax\.|abc$|builtins$)", kind.__module__)]
+    own = [kind for kind in kinds if not re.match(r"(rcf_jax\.|abc$|builtins$)", kind.__module__)]
+    return own + [kind for member in _members(thing) for kind in _own_classes(member)]
+
+
+def _members(thing: Settings | type) -> Sequence[Method]:
+    """Those that a blend was given. Its usual ones are all built in."""
+    return thing.members if isinstance(thing, Blend) and not is_open(thing.members) else ()

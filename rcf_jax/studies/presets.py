@@ -30,10 +30,17 @@ class Preset(NamedTuple):
         return cls(**content)
 
     def write(self, path: files.Path) -> None:
-        # TOML has no null, and a setting reads "none" as one.
-        settings = {name: "none" if at is None else at for name, at in self.settings.items()}
         path.parent.mkdir(parents=True, exist_ok=True)
-        files.write_text(path, tomli_w.dumps(self._asdict() | {"settings": settings}))
+        files.write_text(path, tomli_w.dumps(_without_nulls(self._asdict())))
+
+
+def _without_nulls(value: Any) -> Any:
+    """TOML has no null, and a setting reads "none" as one."""
+    if isinstance(value, dict):
+        return {name: _without_nulls(each) for name, each in value.items()}
+    if isinstance(value, list):
+        return list(map(_without_nulls, value))
+    return "none" if value is None else value
 
 
 def with_preset(

@@ -5,7 +5,7 @@ import json
 import logging
 import time
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 from rcf_jax import files
 from rcf_jax.data.splits import Split
@@ -13,6 +13,7 @@ from rcf_jax.errors import InputError
 from rcf_jax.evaluation import results
 from rcf_jax.evaluation.validation import Goal
 from rcf_jax.fitting import Trainer
+from rcf_jax.methods.blend import Blend
 from rcf_jax.methods.method import Method, method_of
 from rcf_jax.reports import summary
 from rcf_jax.settings import checked
@@ -36,7 +37,7 @@ class Tuning:
         folder: Where its files are.
         method: The method under the best settings, ready for `fit` or `run`.
         preset: The content of `preset.toml`.
-        trials: All that was tried, the defaults first.
+        trials: All that was tried, the defaults first. For a blend, those and its tuned members.
     """
 
     folder: files.Path
@@ -78,9 +79,14 @@ def tune(
     method, trainer = method_of(method, settings), Trainer(seed=seed, progress=progress)
     trials = checked("trials", trials, int, at_least=1)
     budget = checked("seconds", seconds, float | None, above=0) or float("inf")
-    fixed = jobs.changed_settings(method) | {name: getattr(method, name) for name in settings}
-    names = [name for name in method.search_ranges if name not in fixed]
-    if not names:
+    fixed = jobs.changed_settings(method) | {name: method.settings[name] for name in settings}
+    # A blend's members are searched one by one, which takes far fewer trials than all at once.
+    searches = {_LEDGER: _Search.of(method, fixed)}
+    if isinstance(method, Blend):
+        members = method.replace(members=method.members_for(split.train)).by_label
+        searches = {f"trials-{label}.json": _Search.of(each, {}) for label, each in members.items()}
+    ranges = [each.ranges for each in searches.values()]
+    if not any(ranges):
         raise InputError(f"{method.name} has no setting left to tune. Fix fewer, or just run it.")
     copies = [files.path_of(preset)] if preset else []
     if copies and copies[0].exists():
@@ -89,23 +95,83 @@ def tune(
     results.require_targets(method, split.validation, split.protocol)
     suited.phases(split.train)
     job = jobs.identity(method, split, trainer.seed, False, code)
-    job |= {"command": "tune", "ranges": {name: method.search_ranges[name] for name in names}}
+    job |= {"command": "tune", "ranges": ranges if isinstance(method, Blend) else ranges[0]}
     job["derived settings"] = suited.settings
     name = workfolder.name(f"tune-{method.name}-{split.data.name}", job)
     folder = files.path_of(workdir or f"runs/{name}")
 
     with workfolder.claim(folder, job, (_LEDGER, PRESET)):
-        ledger = folder / _LEDGER
-        saved = json.loads(ledger.read_text()) if ledger.exists() else []
-        done = [Trial(**trial) for trial in saved[:trials]]
-        while len(done) < trials and sum(trial.seconds for trial in done) < budget:
-            done.append(_next_trial(method, names, done, split, trainer))
-            hosts.once(files.write_json, ledger, [trial._asdict() for trial in done])
-            _log.info("Trial %d of %d: %s", len(done), trials, _described(done[-1]))
-        best = _best_preset(method, fixed, done, split, trainer.seed)
+        found = [
+            each.trials(folder / ledger, split, trainer, trials, budget / sum(map(bool, ranges)))
+            for ledger, each in searches.items()
+        ]
+        done = found[0]
+        if isinstance(method, Blend):
+            done = _blended(method, found, folder / _LEDGER, split, trainer)
+        best = _best_preset(method, fixed, done, max(map(len, found)), split, trainer.seed)
         for path in (folder / PRESET, *copies):
             hosts.once(best.write, path)
     return Tuning(folder, method.replace(**best.settings), best, done)
+
+
+class _Search(NamedTuple):
+    """A method, and the ranges of the settings that it was not given."""
+
+    method: Method
+    ranges: dict[str, Any]
+
+    @classmethod
+    def of(cls, method: Method, fixed: dict[str, Any]) -> Self:
+        given = fixed | jobs.changed_settings(method)
+        return cls(method, {x: at for x, at in method.search_ranges.items() if x not in given})
+
+    def trials(
+        self, ledger: files.Path, split: Split, trainer: Trainer, count: int, seconds: float
+    ) -> list[Trial]:
+        count = count if self.ranges else 1
+        done = _read(ledger)[:count]
+        while len(done) < count and sum(trial.seconds for trial in done) < seconds:
+            done.append(_next_trial(self.method, list(self.ranges), done, split, trainer))
+            _write(ledger, done)
+            _log.info("Trial %d of %d: %s", len(done), count, _described(done[-1]))
+        return done
+
+
+def _read(ledger: files.Path) -> list[Trial]:
+    return [Trial(**trial) for trial in json.loads(ledger.read_text())] if ledger.exists() else []
+
+
+def _write(ledger: files.Path, trials: Sequence[Trial]) -> None:
+    hosts.once(files.write_json, ledger, [trial._asdict() for trial in trials])
+
+
+def _blended(
+    blend: Blend, found: Sequence[list[Trial]], ledger: files.Path, split: Split, trainer: Trainer
+) -> list[Trial]:
+    """The blend of its members' first trials, and that of their best, which may be no better."""
+    members, done = blend.members_for(split.train), _read(ledger)
+    picks = [own[0] for own in found], list(map(_best, members, found))
+    if any(trial.state != "finished" for trial in picks[0]):
+        picks = picks[1], picks[1]
+
+    def tried(picked: Sequence[Trial]) -> Trial:
+        started, own = time.monotonic(), zip(members, picked, strict=True)
+        candidate = blend.replace(members=[each.replace(**trial.settings) for each, trial in own])
+        described = workfolder.shared(candidate.suited_to(split.train).settings)
+        for trial in done:
+            if trial.settings["members"] == described["members"]:
+                return trial
+        suited, trained = trainer.validate(candidate, split.train, split.validation)
+        settings, seconds = workfolder.shared(suited.settings), _seconds_since(started)
+        done.append(Trial(settings, "finished", trained.score, [], seconds))
+        _write(ledger, done)
+        return done[-1]
+
+    return list(map(tried, picks))
+
+
+def _seconds_since(started: float) -> float:
+    return hosts.agreed(round(time.monotonic() - started, 3))
 
 
 def _next_trial(
@@ -127,8 +193,7 @@ def _next_trial(
 
     def ended(state: Any, score: float | None) -> Trial:
         settings = values if earlier else {name: getattr(suited, name) for name in values}
-        seconds = hosts.agreed(round(time.monotonic() - started, 3))
-        return Trial(settings, state, score, curve, seconds)
+        return Trial(settings, state, score, curve, _seconds_since(started))
 
     try:
         candidate = method.replace(**values) if earlier else method
@@ -147,19 +212,22 @@ def _next_trial(
     return ended("finished", trained.score)
 
 
-def _best_preset(
-    method: Method, fixed: dict[str, Any], trials: Sequence[Trial], split: Split, seed: int
-) -> Preset:
-    name, goal = method.name, Goal.of(method)
+def _best(method: Method, trials: Sequence[Trial]) -> Trial:
     finished = [trial for trial in trials if trial.state == "finished"]
     if not finished:
-        raise InputError(f"Every trial of {name} failed. Fix other settings, or add trials.")
-    best = max(finished, key=lambda trial: goal.sign * (trial.validation or 0))
+        raise InputError(f"Every trial of {method.name} failed. Fix other settings, or add trials.")
+    return max(finished, key=lambda trial: Goal.of(method).sign * (trial.validation or 0))
+
+
+def _best_preset(
+    method: Method, fixed: dict[str, Any], trials: list[Trial], count: int, split: Split, seed: int
+) -> Preset:
+    name, goal, best = method.name, Goal.of(method), _best(method, trials)
     found = {
         "data": split.data.name,
         "protocol": split.cut if method.predicts_ratings else split.protocol,
         "seed": seed,
-        "trials": len(trials),
+        "trials": count,
         "metric": goal.metric,
         "validation": best.validation,
         "validation_of_defaults": trials[0].validation,
