@@ -37,7 +37,8 @@ def write_parquet(tables: Iterator[pa.Table], file: IO[bytes]) -> None:
 def write_json_lines(tables: Iterator[pa.Table], file: IO[bytes]) -> None:
     encode = json.JSONEncoder(ensure_ascii=False).encode
     for table in tables:
-        for batch in table.to_batches(2**16):
+        plain = pa.table([_for_json(column) for column in table.columns], table.column_names)
+        for batch in plain.to_batches(2**16):
             file.write("".join(f"{encode(row)}\n" for row in batch.to_pylist()).encode())
 
 
@@ -62,6 +63,14 @@ def write(tables: Iterator[pa.Table], place: files.PathLike) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with files.replacing(path) as file:
         _WRITERS[path.suffix.lower()](tables, file)
+
+
+def _for_json(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    if pa.types.is_float32(column.type):  # widened directly, 0.7 would become 0.699999988
+        return column.cast(pa.string()).cast(pa.float64())
+    if pa.types.is_timestamp(column.type):
+        return pc.strftime(column, "%Y-%m-%dT%H:%M:%SZ")
+    return column
 
 
 def _neutralised(column: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -9,7 +9,6 @@ from typing import Any
 
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from rcf_jax.data import files, public
 from rcf_jax.errors import InputError, some_of
@@ -51,18 +50,7 @@ def check_ids_survive(rows: pd.DataFrame, path: PathLike) -> None:
 
 
 def write_frame(frame: pd.DataFrame, path: PathLike) -> None:
-    table = pa.Table.from_pandas(frame, preserve_index=False)
-    if export.checked_path(path).suffix.lower() == ".jsonl":
-        table = pa.table([_for_json(column) for column in table.columns], table.column_names)
-    export.write(iter([table]), path)
-
-
-def _for_json(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    if pa.types.is_float32(column.type):  # widened directly, 0.7 would become 0.699999988
-        return column.cast(pa.string()).cast(pa.float64())
-    if pa.types.is_timestamp(column.type):
-        return pc.strftime(column, "%Y-%m-%dT%H:%M:%SZ")
-    return column
+    export.write(iter([pa.Table.from_pandas(frame, preserve_index=False)]), path)
 
 
 def _is_part_of(path: pathlib.Path, source: PathLike) -> bool:
