@@ -7,14 +7,17 @@ from absl import flags
 
 import rcf_jax as rcf
 from experiments import binary, data_flags
+from rcf_jax import files
 from rcf_jax.reports import queues
-from rcf_jax.studies import audit_files
+from rcf_jax.studies import audit_files, running
 
 _OPTIONS = (
     flags.DEFINE_list("known_bad", None, "Ids of accounts that are known to be planted."),
     flags.DEFINE_list("known_good", None, "Ids of accounts that are known to be real."),
-    flags.DEFINE_string("model", None, "The method that judges which rows are noise."),
     flags.DEFINE_integer("seed", 0, "Decides every random choice."),
+)
+_MODEL = flags.DEFINE_string(
+    "model", None, "What judges the rows: a method, as name or name:key=value, or a model's folder."
 )
 _OUTPUTS = (
     flags.DEFINE_string("output", None, "A .csv, .parquet or .jsonl file for the ranked users."),
@@ -24,23 +27,23 @@ _OUTPUTS = (
     flags.DEFINE_string("cleaned_output", None, "A file for the data without the flagged users."),
 )
 _DROP_NOISE = flags.DEFINE_bool("drop_noise", False, "Leave flagged rows out of that file too.")
-# The shared flags that apply. The audit splits nothing, judges no held-out row and keeps no run.
-_SHARED = (
-    *("dataset", "data_dir", "columns", "titles", "format", "encoding", "duplicates"),
-    *("drop_below", "min_user_rows", "min_item_rows", "plugin", "accelerator"),
-)
-for _name in _SHARED:
+for _name in data_flags.UNSPLIT:
     flags.declare_key_flag(_name)
 flags.set_default(data_flags.DATASET, "")
 
 
 def _check_shared_flags() -> None:
-    for module in (data_flags, binary):
-        for flag in flags.FLAGS.get_flags_for_module(module):
-            if flag.present and flag.name not in _SHARED:
-                raise rcf.InputError(f"--{flag.name} has no effect on the audit. Leave it out.")
+    data_flags.refuse_split_flags("the audit")
     if not data_flags.DATASET.value:
         raise rcf.InputError("Which data? Give a file, a folder or a public set as --dataset.")
+
+
+def _model() -> rcf.Model | str | None:
+    """A method's name wins over a folder of that name, which can be written as ./name."""
+    text = _MODEL.value
+    if text is None or text.partition(":")[0] in rcf.METHODS:
+        return text
+    return running.model_in(text) if "/" in text or files.path_of(text).is_dir() else text
 
 
 def main() -> None:
@@ -50,7 +53,7 @@ def main() -> None:
         raise rcf.InputError("--drop_noise has no effect by itself. Add --cleaned_output=FILE.")
     data = data_flags.load()
     audit_files.check_outputs(outputs.values(), data_flags.DATASET.value, data_flags.load_options())
-    found = rcf.audit(data, **binary.given(_OPTIONS))
+    found = rcf.audit(data, _model(), **binary.given(_OPTIONS))
     frames = {
         "output": lambda: found.users,
         "items_output": lambda: found.items,
@@ -63,7 +66,7 @@ def main() -> None:
         audit_files.write_frame(cleaned, path)
     for name, path in outputs.items():
         audit_files.write_frame(frames[name](), path)
-    queues.print_queues(repr(found), found.users, found.items, found.rows)
+    queues.print_queues(repr(found), found.users, found.items, found.rows, found.sifted)
 
 
 if __name__ == "__main__":

@@ -44,6 +44,18 @@ _SPLIT = (
 CLEAN = flags.DEFINE_string(
     "clean", None, f"Clean the training rows: {', '.join(CLEANERS)}, or name:setting=value."
 )
+# The shared flags that apply to a binary that splits nothing and keeps no run.
+UNSPLIT = (
+    *("dataset", "data_dir", "columns", "titles", "format", "encoding", "duplicates"),
+    *("drop_below", "min_user_rows", "min_item_rows", "plugin", "accelerator"),
+)
+
+
+def refuse_split_flags(job: str) -> None:
+    for module in (__name__, binary):
+        for flag in flags.FLAGS.get_flags_for_module(module):
+            if flag.present and flag.name not in UNSPLIT:
+                raise rcf.InputError(f"--{flag.name} has no effect on {job}. Leave it out.")
 
 
 def load_options() -> dict[str, Any]:

@@ -11,10 +11,8 @@ from absl import flags
 
 import rcf_jax as rcf
 from experiments import binary
-from rcf_jax import files
 from rcf_jax.reports import export, summary, terminal
-from rcf_jax.serving import storage
-from rcf_jax.studies.running import MODEL
+from rcf_jax.studies.running import model_in
 
 _OUTPUT = flags.DEFINE_string("output", None, "A .csv, .parquet or .jsonl file to write.")
 _REQUEST = (
@@ -33,8 +31,7 @@ flags.adopt_module_key_flags(binary)
 def main() -> None:
     if binary.WORKDIR.value is None:
         raise rcf.InputError("Which model? Give the folder of a run as --workdir.")
-    folder = files.path_of(binary.WORKDIR.value)
-    model = rcf.restore(folder if storage.is_model(folder) else folder / MODEL)
+    model = model_in(binary.WORKDIR.value)
     request: dict[str, Any] = {flag.name: flag.value for flag in _REQUEST}
     parts = model.recommend_in_parts(**request)
     if _OUTPUT.value:

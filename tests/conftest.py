@@ -2,14 +2,19 @@ import os
 import pathlib
 import subprocess
 import sys
+from typing import ClassVar
 
 import hypothesis
 import jax
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 
 import rcf_jax as rcf
+from rcf_jax.methods.sifting import Sifted, SiftingMethod
+from rcf_jax.training import loop
+from rcf_jax.training.phases import closed_form
 
 ROOT = pathlib.Path(__file__).parent.parent
 
@@ -89,3 +94,43 @@ def binary(start):
         return subprocess.CompletedProcess(process.args, process.returncode, out, errors)
 
     return finish
+
+
+class Rarity(SiftingMethod):
+    """Takes a row for noise by how few users have its item, and ranks by popularity."""
+
+    parts: ClassVar = {"counting": {"power": 0}}
+    power: float = 1.0
+
+    def phases(self, data):
+        def count(data):
+            inputs = self.inputs(data)
+            rows = {"data": inputs.data, "indices": inputs.indices, "indptr": inputs.indptr}
+            return rows | {"counts": np.float32(data.positives.sum(axis=0)) ** self.power}
+
+        return [closed_form("count", count)]
+
+    def scorer(self, params):
+        return rcf.METHODS["popular"]().scorer(params)
+
+    def sifted(self, params):
+        *arrays, counts = (np.asarray(params[x]) for x in ("data", "indices", "indptr", "counts"))
+        inputs = sparse.csr_array(tuple(arrays), (len(arrays[2]) - 1, len(counts)))
+        rows, lengths = 10 / (10 + counts[inputs.indices]), np.diff(inputs.indptr)
+        sums = np.bincount(np.arange(len(lengths)).repeat(lengths), rows, len(lengths))
+        return Sifted(inputs, rows, sums / np.maximum(lengths, 1))
+
+
+@pytest.fixture
+def rarity(monkeypatch):
+    """A tiny sifting method, which is registered as "rarity" during the test."""
+    monkeypatch.setitem(rcf.METHODS, "rarity", Rarity)
+    return Rarity
+
+
+@pytest.fixture
+def trainings(monkeypatch):
+    """The rows of each training so far."""
+    calls, train = [], loop.train
+    monkeypatch.setattr(loop, "train", lambda *a, **k: calls.append(a[2]) or train(*a, **k))
+    return calls

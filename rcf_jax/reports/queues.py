@@ -8,9 +8,11 @@ _SHOWN = 10
 
 
 def print_queues(
-    heading: str, users: pd.DataFrame, items: pd.DataFrame, rows: pd.DataFrame
+    heading: str, users: pd.DataFrame, items: pd.DataFrame, rows: pd.DataFrame, sifted: bool
 ) -> None:
-    print(f"\n{summary.printable(heading)}.\nA suspicion ranks, and is not a probability.")
+    exception = ", except that of a row" if sifted else ""
+    print(f"\n{summary.printable(heading)}.")
+    print(f"A suspicion ranks, and is not a probability{exception}.")
     queues = {
         "Users who look planted": (users, ["user"]),
         "Items that look pushed or nuked": (items, ["item"]),

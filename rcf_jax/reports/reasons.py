@@ -87,6 +87,22 @@ def for_clicks(
     return _for_rows(data, wording, [np.floor(100 * (1 - standing))], noise, is_planted)
 
 
+def for_sifted(data: Interactions, noise: Noise, is_planted: np.ndarray) -> pa.Array:
+    """For probabilities, which are NaN for the rows that are not positives."""
+
+    def worded(chance: float, level: float, planted: bool) -> str:
+        ending = " The account looks planted." * bool(planted)
+        if chance < 0:
+            return f"Not judged as noise: the model does not count it as a positive.{ending}"
+        return (
+            f"The model gives it a {chance:.0f} % chance of being noise, and expects {level:.0f} % "
+            f"of this user's rows to be.{ending}"
+        )
+
+    chances = np.nan_to_num(np.rint(100 * noise.rows), nan=-1)
+    return _each_once(worded, [chances, np.rint(100 * noise.users)[data.user], is_planted])
+
+
 def as_dates(times: np.ndarray) -> pa.Array:
     """Dates in UTC, unless the times only order the rows. A 0 among dates is a missing one."""
     known = times[times != 0]
@@ -100,20 +116,24 @@ def as_dates(times: np.ndarray) -> pa.Array:
 def _for_rows(
     data: Interactions, wording: str, facts: list[np.ndarray], noise: Noise, is_planted: np.ndarray
 ) -> pa.Array:
-    """Millions of rows have few distinct reasons, so each is worded once."""
     by_user = np.select([averages.lengths(data) < MIN_ROWS, noise.users > 0.3], [1, 2], 0)
     endings = "", " Too little evidence: the user has few rows.", " Many of its rows look as odd."
-    facts = [*facts, by_user[data.user]]
-    key = np.zeros(len(data), np.int64)
+
+    def worded(planted: bool, ending: int, *numbers: float) -> str:
+        return _PLANTED_ROW if planted else wording.format(*numbers) + endings[ending]
+
+    return _each_once(worded, [is_planted, by_user[data.user], *facts])
+
+
+def _each_once(worded: Callable[..., str], facts: list[np.ndarray]) -> pa.Array:
+    """Millions of rows have few distinct reasons, so each is worded once."""
+    key = np.zeros(len(facts[0]), np.int64)
     for values in facts:
         distinct, number = np.unique(values, return_inverse=True)
         key = key * len(distinct) + number
     _, first, number = np.unique(key, return_index=True, return_inverse=True)
     cases = zip(*(values[first] for values in facts), strict=True)
-    texts = [wording.format(*numbers) + endings[ending] for *numbers, ending in cases]
-    return pa.array([*texts, _PLANTED_ROW], pa.large_string()).take(
-        np.where(is_planted, len(texts), number)
-    )
+    return pa.array([worded(*case) for case in cases], pa.large_string()).take(number)
 
 
 def _trait(data: Interactions, sign: str, facts: Any, nearest: str) -> str:

@@ -1,7 +1,7 @@
 """`audit`: which users look planted, which items they aim at, and which rows look like noise."""
 
 import dataclasses
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,32 +16,39 @@ from rcf_jax.detectors.propagation import marked_users
 from rcf_jax.detectors.targets import targets_of
 from rcf_jax.errors import InputError, some_of
 from rcf_jax.methods.method import Method, method_of
+from rcf_jax.methods.sifting import SiftingMethod
 from rcf_jax.reports import reasons
 from rcf_jax.serving.model import Model
 from rcf_jax.settings import checked_seed
+from rcf_jax.studies import sifted_rows
 from rcf_jax.studies.cross_fitting import cross_fitted
 
-_NOISY_ROW = 0.8  # the suspicion above which a row is flagged
+# The suspicion above which a row is flagged. A probability needs no allowance for false alarms.
+_NOISY_ROW, _LIKELY_NOISE = 0.8, 0.5
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Audit:
     """Three queues, the most suspect first. Each has `suspicion`, `flagged` and `reason`.
 
-    A suspicion lies from 0 to 1. It ranks, and is not a probability.
+    A suspicion lies from 0 to 1. It ranks, and is not a probability, except in `rows` if `sifted`.
 
     Attributes:
         users: Who looks planted. `noise` is how careless they look, which is another matter.
         items: What seems to be pushed or nuked, and in which `direction`.
         rows: Every row, by how much it looks like honest noise. Those of flagged users are marked
-            `planted` and come last. `campaign` names the sign of any campaign that a row is in.
+            `planted`, and come last unless `sifted`. `campaign` names the sign of any campaign that
+            a row is in.
         data: The rows that were examined.
+        sifted: Whether a sifting model gave each row's probability of being noise, and each user's
+            expected share of it.
     """
 
     users: pd.DataFrame
     items: pd.DataFrame
     rows: pd.DataFrame
     data: Interactions
+    sifted: bool = False
 
     def __repr__(self) -> str:
         users, items, rows = (
@@ -96,7 +103,9 @@ def audit(
         data: Ratings or clicks. Times are used where there are any.
         model: Its method and settings are fitted anew, five times, so that each row is judged by
             a model that never saw it. The default is `bias` for ratings and a small `ials` for
-            clicks. Only `rows`, and the users' `noise`, depend on it.
+            clicks. A sifting method, such as `sieve`, is asked directly: as it is if it was trained
+            on these rows, and otherwise after one new fit. Only `rows`, and the users' `noise`,
+            depend on it.
         known_bad, known_good: The ids of accounts whose nature is known. A handful is enough.
         seed: Decides every random choice.
     """
@@ -110,7 +119,15 @@ def audit(
     method = _judge(active, model)
 
     evidence = Combined().examine(active, seed, bad, good)
-    rows, levels = _rows(active, evidence, method, seed)
+    is_planted, is_sifted = (
+        (evidence.suspicion > CUT)[active.user],
+        isinstance(method, SiftingMethod),
+    )
+    if is_sifted:
+        asked = model if isinstance(model, Model) else method
+        verdict = _sifted(active.replace(min_rating=data.min_rating), asked, is_planted, seed)
+    else:
+        verdict = _cross_fitted(active, method, is_planted, seed)
     lengths = averages.lengths(active)
     users = {
         "user": active.user_ids.ids,
@@ -118,10 +135,11 @@ def audit(
         "flagged": evidence.suspicion > CUT,
         "rows": lengths,
         "enough_evidence": lengths >= reasons.MIN_ROWS,
-        "noise": levels,
+        "noise": verdict.levels,
         "reason": reasons.for_users(active, evidence, bad, good),
     }
-    return Audit(_ranked(users), _items(active, evidence), rows, data)
+    rows = _rows(active, evidence, verdict, is_planted)
+    return Audit(_ranked(users), _items(active, evidence), rows, data, is_sifted)
 
 
 def _judge(data: Interactions, model: Model | Method | str | None) -> Method:
@@ -157,11 +175,27 @@ def _items(data: Interactions, evidence: Evidence) -> pd.DataFrame:
     return items[items["rows"] > 0].reset_index(drop=True)
 
 
-def _rows(
-    data: Interactions, evidence: Evidence, method: Method, seed: int
-) -> tuple[pd.DataFrame, np.ndarray]:
-    """The queue of rows, and each user's noise level."""
-    is_planted = (evidence.suspicion > CUT)[data.user]
+class _Verdict(NamedTuple):
+    """Each row's suspicion of noise and its reason, the cut for a flag, and each user's level."""
+
+    suspicion: np.ndarray
+    reasons: pa.Array
+    cut: float
+    levels: np.ndarray
+
+
+def _sifted(
+    data: Interactions, model: Model | Method, is_planted: np.ndarray, seed: int
+) -> _Verdict:
+    """A planted account's rows keep their probabilities, which add up to its level."""
+    found = sifted_rows.sifted(model, data, seed)
+    told = reasons.for_sifted(data, found, is_planted)
+    return _Verdict(np.nan_to_num(found.rows), told, _LIKELY_NOISE, found.users)
+
+
+def _cross_fitted(
+    data: Interactions, method: Method, is_planted: np.ndarray, seed: int
+) -> _Verdict:
     scores = cross_fitted(method, data, seed)
     if method.predicts_ratings:
         found = noise.careless_ratings(data, scores)
@@ -170,24 +204,28 @@ def _rows(
         standing = noise.standing_of(data, scores)
         found = noise.stray_clicks(data, standing)
         told = reasons.for_clicks(data, standing, found, is_planted)
+    return _Verdict(np.where(is_planted, 0, found.rows), told, _NOISY_ROW, found.users)
 
+
+def _rows(
+    data: Interactions, evidence: Evidence, verdict: _Verdict, is_planted: np.ndarray
+) -> pd.DataFrame:
     signs, sign_number = ["", *evidence.signs], np.zeros(len(data), int)
     sign_number[evidence.chorus_rows(data) & is_planted] = signs.index("chorus")
     for plot in evidence.plots:
         sign_number[evidence.implicated(data, plot)] = signs.index(plot.sign)
-    suspicion = np.where(is_planted, 0, found.rows)
     rows: dict[str, Any] = {
         "user": data.user_ids[data.user],
         "item": data.item_ids[data.item],
         **({} if data.rating is None else {"rating": data.rating}),
         **({} if data.time is None else {"time": reasons.as_dates(data.time)}),
-        "suspicion": suspicion,
-        "flagged": suspicion > _NOISY_ROW,
+        "suspicion": verdict.suspicion,
+        "flagged": verdict.suspicion > verdict.cut,
         "planted": is_planted,
         "campaign": pa.array(signs).take(sign_number),
-        "reason": told,
+        "reason": verdict.reasons,
     }
-    return _ranked(rows), found.users
+    return _ranked(rows)
 
 
 def _ranked(columns: dict[str, Any]) -> pd.DataFrame:

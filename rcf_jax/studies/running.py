@@ -109,6 +109,12 @@ def run(
     return Run(folder, model, result, record, examples)
 
 
+def model_in(folder: files.PathLike) -> Model:
+    """Opens a saved model, given its own folder or that of its run."""
+    folder = files.path_of(folder)
+    return restore(folder if storage.is_model(folder) else folder / MODEL)
+
+
 def _report(
     folder: files.Path, record: dict[str, Any], model: Model, examples: pd.DataFrame
 ) -> None:

@@ -9,7 +9,6 @@ from rcf_jax.methods import blend
 from rcf_jax.methods.method import method_of
 from rcf_jax.studies import jobs
 from rcf_jax.studies.presets import with_preset
-from rcf_jax.training import loop
 
 MEMBERS = ["ease", "multvae:latent=16:epochs=25", "popular"]
 EVERY_PAIR = np.indices((300, 160)).reshape(2, -1) + 1
@@ -25,13 +24,6 @@ def fitted(method, split, **options):
 
 def all_scores(model):
     return model.predict(*EVERY_PAIR).reshape(300, 160)
-
-
-@pytest.fixture
-def trainings(monkeypatch):
-    calls, train = [], loop.train
-    monkeypatch.setattr(loop, "train", lambda *a, **k: calls.append(a) or train(*a, **k))
-    return calls
 
 
 @pytest.mark.parametrize("refit", [False, True])
