@@ -50,14 +50,19 @@ def borrowed_rows(data: Interactions, counts: np.ndarray, rng: np.random.Generat
 
     Where nobody has, the longest history is repeated.
     """
-    lengths = np.diff(data.seen.indptr)
-    by_length = np.argsort(lengths, kind="stable")
-    first_able = np.searchsorted(lengths[by_length], np.clip(counts, 1, lengths.max()))
-    donors = by_length[rng.integers(first_able, len(lengths))]
-    rows, sizes = rows_of(data, donors), lengths[donors]
+    donors = users_with(data, counts, rng)
+    rows, sizes = rows_of(data, donors), np.diff(data.seen.indptr)[donors]
     shuffled = rows[np.lexsort((rng.random(len(rows)), owners(sizes)))]
     borrower = owners(counts)
     return shuffled[(sizes.cumsum() - sizes)[borrower] + places(borrower) % sizes[borrower]]
+
+
+def users_with(data: Interactions, counts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """For each count, a random user who has at least so many rows, or else one with the most."""
+    lengths = np.diff(data.seen.indptr)
+    by_length = np.argsort(lengths, kind="stable")
+    first_able = np.searchsorted(lengths[by_length], np.clip(counts, 1, lengths.max()))
+    return by_length[rng.integers(first_able, len(lengths))]
 
 
 def rows_of(data: Interactions, users: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Natural noise: honest users' stray clicks, lost clicks and careless ratings."""
+"""Natural noise: honest users' stray clicks, shared accounts, lost clicks and careless ratings."""
 
 import abc
 from typing import Literal
@@ -8,12 +8,13 @@ import numpy as np
 from rcf_jax.corruption import drawing
 from rcf_jax.corruption.threat import Corrupted, Threat, random_stream, register
 from rcf_jax.data.interactions import Interactions
-from rcf_jax.data.sampling import one_per_user
+from rcf_jax.data.sampling import one_per_user, some_per_user
 from rcf_jax.data.scale import Scale
 from rcf_jax.errors import InputError
 from rcf_jax.settings import setting
 
 _SHAPE = 0.5  # of the Gamma and Beta laws: most users are nearly clean, and a few very noisy
+_TRIES = 10
 
 
 class Noise(Threat):
@@ -26,33 +27,87 @@ class Noise(Threat):
     spread: Literal["uneven", "even"] = "uneven"
 
 
-@register("false_positives")
-class FalsePositives(Noise):
+class AddedRows(Noise):
     """A user with n positives gains Poisson(level · n · g) more, where g ~ Gamma(0.5, mean 1).
 
-    They gain at most half of the items they lack. A new row takes its other columns from one of
-    the user's own positives.
+    They gain at most half of the items they lack.
+    """
+
+    level: float = setting(0.5, at_least=0, below=1e6)
+
+    def gains(self, data: Interactions, rng: np.random.Generator) -> np.ndarray:
+        users, items = data.shape
+        proneness = rng.gamma(_SHAPE, 1 / _SHAPE, users) if self.spread == "uneven" else 1
+        gained = rng.poisson(self.level * np.diff(data.positives.indptr) * proneness)
+        return np.minimum(gained, (items - np.diff(data.seen.indptr)) // 2)
+
+
+@register("false_positives")
+class FalsePositives(AddedRows):
+    """Adds random items. A new row takes its other columns from one of the user's own positives.
 
     Attributes:
         draw: Items are drawn uniformly, or in proportion to their count of positives + 1.
     """
 
-    level: float = setting(0.5, at_least=0, below=1e6)
     draw: Literal["uniform", "popularity"] = "uniform"
 
     def corrupt(self, data: Interactions, seed: int) -> Corrupted:
-        rng, (users, items) = random_stream(seed, "noise"), data.shape
+        rng, items = random_stream(seed, "noise"), data.shape[1]
         liked = data.take(data.is_positive)
-        starts = liked.seen.indptr
-        proneness = rng.gamma(_SHAPE, 1 / _SHAPE, users) if self.spread == "uneven" else 1
-        gained = rng.poisson(self.level * np.diff(starts) * proneness)
-        gained = np.minimum(gained, (items - np.diff(data.seen.indptr)) // 2)
+        starts, gained = liked.seen.indptr, self.gains(data, rng)
         weights = np.ones(items)
         if self.draw == "popularity":
             weights += np.bincount(liked.item, minlength=items)
         user, item = drawing.new_items(gained, weights, data.seen, rng)
         own_rows = rng.integers(starts[user], starts[user + 1])
         return Corrupted.by_adding(data, drawing.modelled_on(liked, own_rows, item=item))
+
+
+@register("shared_accounts")
+class SharedAccounts(AddedRows):
+    """Adds a random part of one other user's positives, with their ratings and times.
+
+    These rows fit one another, so unlike random items they look like a second taste.
+    """
+
+    def corrupt(self, data: Interactions, seed: int) -> Corrupted:
+        rng, liked = random_stream(seed, "noise"), data.take(data.is_positive)
+        gained = self.gains(data, rng)
+        users = np.flatnonzero(gained).astype(np.int32)
+        offered = _offered(data, liked, users, _guests(data, liked, users, gained[users], rng))
+        taken = some_per_user(offered, np.ones(len(offered), bool), gained, rng)
+        return Corrupted.by_adding(data, offered.take(taken))
+
+
+def _guests(
+    data: Interactions,
+    liked: Interactions,
+    users: np.ndarray,
+    wanted: np.ndarray,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """For each user, a random other with `wanted` items that are new to them, or the best tried."""
+    guests, most, lengths = users.copy(), np.zeros(len(users), int), wanted.copy()
+    for _ in range(_TRIES):
+        short = np.flatnonzero(most < wanted)
+        drawn = drawing.users_with(liked, lengths[short], rng)
+        offered = _offered(data, liked, users[short], drawn)
+        new = np.diff(offered.seen.indptr)[users[short]]  # none, if they drew themselves
+        is_better = new > most[short]
+        guests[short[is_better]], most[short[is_better]] = drawn[is_better], new[is_better]
+        # Items in common take up part of a history, so the next one must be longer.
+        lengths[short] += (wanted[short] - new) * (drawn != users[short])
+    return guests
+
+
+def _offered(
+    data: Interactions, liked: Interactions, users: np.ndarray, guests: np.ndarray
+) -> Interactions:
+    """The positives of each user's guest that the user lacks, as the user's own rows."""
+    owner = users.repeat(np.diff(liked.seen.indptr)[guests])
+    rows = drawing.modelled_on(liked, drawing.rows_of(liked, guests), user=owner)
+    return rows.take(~data.has_pairs(rows))
 
 
 class RowNoise(Noise):

@@ -123,3 +123,26 @@ def test_rating_noise_on_a_continuous_scale():
     assert stats.kstest(redrawn, stats.uniform(-10, 20).cdf).pvalue > 0.001
     stepped = threat_of("stepped", {"level": 1}).apply(data).data.rating
     np.testing.assert_allclose(np.abs(stepped - data.rating), 5, rtol=1e-5)
+
+
+def test_a_shared_account_gains_as_many_rows_as_false_positives_would_add():
+    data = alike(items=USERS * LENGTH)
+    data = data.replace(item=np.arange(len(data), dtype=np.int32))  # no item in common
+    result = threat_of("shared_accounts", {"level": 0.05}).apply(data)
+    assert_follows(changed_per_user(result), stats.nbinom(0.5, 0.5 / (0.5 + 1)))
+
+
+def test_the_rows_of_a_shared_account_are_positives_of_one_other_user(data):
+    data = data.replace(time=np.arange(len(data), dtype=float), min_rating=3)
+    result = threat_of("shared_accounts", {"spread": "even"}).apply(data)
+    added = result.data.take(result.changed)
+    source = data.take(added.time.astype(int))
+    assert source.is_positive.all() and (source.user != added.user).all()
+    np.testing.assert_array_equal([source.item, source.rating], [added.item, added.rating])
+    assert len(set(zip(added.user, source.user, strict=True))) == len(set(added.user))
+    assert len(set(source.user)) > 100
+    assert len(added) == pytest.approx(0.5 * data.is_positive.sum(), rel=0.07)
+
+
+def test_nothing_is_shared_among_users_who_have_the_same_items():
+    assert not threat_of("shared_accounts").apply(alike(users=30)).changed.any()
