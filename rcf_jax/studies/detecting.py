@@ -1,6 +1,7 @@
 """How well the detectors and the audit find what is known to be there."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,12 @@ from rcf_jax.data.interactions import Interactions
 from rcf_jax.detectors import DETECTORS, averages, detector_of
 from rcf_jax.detectors.combined import Combined
 from rcf_jax.detectors.features import profile_features
+from rcf_jax.fitting import fit
+from rcf_jax.methods.method import Method, method_of
 from rcf_jax.metrics import detection
-from rcf_jax.studies.auditing import audit
+from rcf_jax.serving.model import Model
+from rcf_jax.studies import memorising
+from rcf_jax.studies.auditing import Audit, audit
 
 _FIRST_SEED = 1000  # lower seeds were used to design the default detector
 _HARD = "average_over_popular", "sampling"
@@ -29,6 +34,7 @@ _NOISES: dict[str, tuple[str, dict[str, Any]]] = {
     "uniform clicks": ("false_positives", {"draw": "uniform"}),
     "popular clicks": ("false_positives", {"draw": "popularity"}),
 }
+_DENOISED = "gmf", "cdae"
 _KNOWN, _QUEUE = 10, 100
 
 
@@ -86,6 +92,44 @@ def on_noise(data: Interactions, seeds: int) -> pd.DataFrame:
                 }
             )
     return _means(records, "noise")
+
+
+def on_labels(data: Interactions, models: Sequence[str], seeds: int) -> pd.DataFrame:
+    """Rankings of the training rows against their real labels, which no model is shown.
+
+    They are the audit's, by default and with each of `models`, and the final losses of the
+    denoisers. Rows are taken as clicks, since such labels are often made from the ratings.
+    """
+    is_false, methods = ~memorising.labels_of(data), {x: method_of(x, {}) for x in models}
+    rows, records = data.replace(label=None, rating=None, given=None), []
+    validation = data.given and data.given.validation
+    validation = validation and validation.replace(label=None, rating=None)
+
+    def fitted(method: Method, seed: int) -> Model:
+        return fit(method, rows, validation=validation or None, seed=seed)
+
+    def suspicions(seed: int) -> Iterator[tuple[str, np.ndarray]]:
+        yield "audit", _in_order(audit(rows, seed=seed), rows)
+        for name, method in methods.items():
+            yield (
+                f"audit with {name}",
+                _in_order(audit(rows, fitted(method, seed), seed=seed), rows),
+            )
+        for name, denoise in itertools.product(_DENOISED, memorising.DENOISERS):
+            scorer = fitted(method_of(name, {"denoise": denoise}), seed).scorer
+            yield f"{name}, {memorising.DENOISERS[denoise]}", memorising.row_losses(scorer, rows)
+
+    for seed in _seeds(seeds):
+        for title, scores in suspicions(seed):
+            precision = detection.precision_at(is_false, scores, int(is_false.sum()))
+            figures = {"AUC": detection.auc(is_false, scores), "precision": precision}
+            records.append({"ranking": title} | figures | {"base rate": is_false.mean()})
+    return _means(records, "ranking")
+
+
+def _in_order(found: Audit, rows: Interactions) -> np.ndarray:
+    """The suspicion of each of `rows`."""
+    return rows.to_frame()[["user", "item"]].merge(found.rows, "left")["suspicion"].to_numpy()
 
 
 def on_spammers(data: Interactions, is_spammer: np.ndarray, seeds: int) -> pd.DataFrame:

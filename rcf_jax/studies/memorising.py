@@ -8,10 +8,25 @@ import pandas as pd
 
 from rcf_jax.data.interactions import Interactions
 from rcf_jax.errors import InputError
-from rcf_jax.kernels.scoring import Request
+from rcf_jax.kernels.scoring import Request, Scorer
+from rcf_jax.methods.blend import Blend
 from rcf_jax.methods.method import Method
 from rcf_jax.objectives.losses import Params
 from rcf_jax.training import loop
+
+DENOISERS = {"none": "plain loss", "truncated": "T-CE", "reweighted": "R-CE"}
+
+
+def labels_of(data: Interactions) -> np.ndarray:
+    if data.label is None or data.label.all() or not data.label.any():
+        raise InputError(f"{data.name} needs rows labelled true and false. Name a label column.")
+    return data.label
+
+
+def row_losses(scorer: Scorer, data: Interactions) -> np.ndarray:
+    """Each training row's cross-entropy, if the scores are logits of a click."""
+    request = Request(np.arange(data.shape[0]), data.positives)
+    return np.logaddexp(0, -scorer.score_pairs(request, data.seen))
 
 
 def losses_by_label(method: Method, data: Interactions, seed: int = 0) -> pd.DataFrame:
@@ -19,13 +34,12 @@ def losses_by_label(method: Method, data: Interactions, seed: int = 0) -> pd.Dat
 
     It suits methods whose scores are logits of a click, such as gmf, neumf and cdae.
     """
-    if data.label is None or data.label.all() or not data.label.any():
-        raise InputError(f"{data.name} needs rows labelled true and false. Name a label column.")
-    method, is_true = method.suited_to(data), data.label
-    request, points = Request(np.arange(data.shape[0]), data.positives), []
+    is_true, method, points = labels_of(data), method.suited_to(data), []
+    if isinstance(method, Blend):
+        raise InputError("A blend has no loss of its own. Name one of its members.")
 
     def measure(params: Params) -> float:
-        loss = np.logaddexp(0, -method.scorer(params).score_pairs(request, data.seen))
+        loss = row_losses(method.scorer(params), data)
         points.append({"true": loss[is_true].mean(), "false": loss[~is_true].mean()})
         return len(points)  # ever better, so that nothing stops early
 

@@ -4,7 +4,7 @@ import pytest
 
 import rcf_jax as rcf
 from rcf_jax.corruption import threat_of
-from rcf_jax.studies import sifted_rows
+from rcf_jax.studies import detecting, sifted_rows
 
 
 def by_hand(frame):
@@ -78,3 +78,12 @@ def test_the_command_takes_a_saved_model(rarity, data, binary, tmp_path):
     rows = pd.read_csv(tmp_path / "out.csv")
     counts = rows.groupby("item")["user"].transform("size")
     np.testing.assert_allclose(rows["suspicion"], 10 / (10 + counts**2), 1e-5)
+
+
+def test_real_labels_are_ranked_by_each_model(rarity, data, monkeypatch, trainings):
+    monkeypatch.setattr(detecting, "_DENOISED", ["cdae:latent=4:epochs=3"])
+    counts = np.bincount(data.item)[data.item]
+    found = detecting.on_labels(data.replace(label=counts > np.median(counts)), ["rarity"], 1)
+    assert found.loc["audit with rarity", ["AUC", "precision"]].tolist() == [1, 1]
+    assert len(found) == 5 and (found["AUC"] > 0.5).all()
+    assert all(rows.label is None and rows.rating is None for rows in trainings)
