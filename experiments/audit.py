@@ -8,7 +8,7 @@ from absl import flags
 import rcf_jax as rcf
 from experiments import binary, data_flags
 from rcf_jax import files
-from rcf_jax.reports import queues
+from rcf_jax.reports import export, queues
 from rcf_jax.studies import audit_files, running
 
 _OPTIONS = (
@@ -63,9 +63,9 @@ def main() -> None:
     if path := outputs.pop("cleaned_output", None):  # first, so that a refusal writes nothing
         cleaned = found.cleaned(_DROP_NOISE.value).to_frame()
         audit_files.check_ids_survive(cleaned, path)
-        audit_files.write_frame(cleaned, path)
+        export.write_frame(cleaned, path)
     for name, path in outputs.items():
-        audit_files.write_frame(frames[name](), path)
+        export.write_frame(frames[name](), path)
     queues.print_queues(repr(found), found.users, found.items, found.rows, found.sifted)
 
 

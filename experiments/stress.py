@@ -19,6 +19,8 @@ _OPTIONS = (
     flags.DEFINE_integer("targets", None, "The items attacked for each seed. By default 1."),
     flags.DEFINE_integer("k", None, "The length of the lists. By default 50."),
     flags.DEFINE_bool("retune", None, "Choose settings and epochs anew on the corrupted rows."),
+    flags.DEFINE_bool("floor", None, "Train each model with a second seed too, unless --nofloor."),
+    flags.DEFINE_list("variants", None, "Run and show only the variants with these labels."),
     flags.DEFINE_list("detectors", None, "Those to score on each attack. By default default,pca."),
     flags.DEFINE_list("epsilons", None, "The perturbations' lengths. Leave it empty for none."),
     flags.DEFINE_bool("relative", None, "They are shares of the norms, unless --norelative."),

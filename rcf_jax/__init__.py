@@ -15,6 +15,7 @@ from rcf_jax.settings import setting
 from rcf_jax.studies.auditing import Audit, audit
 from rcf_jax.studies.cleaning import Cleaned, clean
 from rcf_jax.studies.comparing import Comparison, compare
+from rcf_jax.studies.lab.ablating import Ablation, ablate
 from rcf_jax.studies.lab.grid import Stress, stress
 from rcf_jax.studies.running import Run, run
 from rcf_jax.studies.tuning import Tuning, tune
@@ -24,6 +25,7 @@ from rcf_jax.training.mesh import use_devices
 
 __all__ = [
     "METHODS",
+    "Ablation",
     "Audit",
     "Cleaned",
     "Comparison",
@@ -38,6 +40,7 @@ __all__ = [
     "Stress",
     "Tuning",
     "__version__",
+    "ablate",
     "audit",
     "cache_compilations",
     "clean",

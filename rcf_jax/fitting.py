@@ -100,21 +100,21 @@ class Trainer(Settings):
         train, held, final = _roles(data, validation, refit, self.seed)
         judge = None if held is None else judge_of(method, held)
         if not judge or not (method.search_steps or stops_early or isinstance(method, Blend)):
-            trained = self._train("fit", suited, final or train)
+            trained = self.train("fit", suited, final or train)
             record = self._record(method, trained, [], refitted=False)
             return Model(suited, trained.params, final or train, record)
 
-        suited, trained, trials = self._choose(method, train, judge)
+        suited, trained, trials = self.choose(method, train, judge)
         record = self._record(method, trained, trials, refitted=final is not None)
         if final is not None:
             stops = trained.stops
             del trained  # frees the first model's memory
-            trained = self._train("refit", suited, final, stops=stops)
+            trained = self.train("refit", suited, final, stops=stops)
         return Model(suited, trained.params, final or train, record)
 
     def replay(self, method: Method, stops: Sequence[int], data: Interactions) -> Model:
         """Trains on `data` with the settings and the `stops` of an earlier model."""
-        trained = self._train("refit", method, data, stops=stops)
+        trained = self.train("refit", method, data, stops=stops)
         return Model(method, trained.params, data, self._record(method, trained, [], True))
 
     def validate(
@@ -123,9 +123,9 @@ class Trainer(Settings):
         """What `fit` would choose and train, with a score even if there is nothing to choose."""
         judge = judge_of(method, validation)
         assert judge is not None
-        return self._choose(method, data, judge)[:2]
+        return self.choose(method, data, judge)[:2]
 
-    def _choose(self, method: Method, data: Interactions, judge: Judge) -> Chosen:
+    def choose(self, method: Method, data: Interactions, judge: Judge) -> Chosen:
         """Climbs along each open setting in turn. A resumed run skips the trials it has scored."""
         if isinstance(method, Blend):
             return self._choose_blend(method, data, judge)
@@ -142,7 +142,7 @@ class Trainer(Settings):
                 if trial["settings"] == values:
                     return sign * trial["validation"]
             stage = f"trial-{len(trials) + 1}"
-            trained = self._train(stage, candidate, data, judge)
+            trained = self.train(stage, candidate, data, judge)
             assert trained.score is not None
             if all(sign * (trained.score - trial["validation"]) > 0 for trial in trials):
                 best.clear()
@@ -158,13 +158,13 @@ class Trainer(Settings):
             start = method.replace(**{name: getattr(method.suited_to(data), name)})
             method = _climb(start, name, step, score)
         method = method.suited_to(data)
-        return Chosen(method, best.get(method) or self._train("fit", method, data, judge), trials)
+        return Chosen(method, best.get(method) or self.train("fit", method, data, judge), trials)
 
     def _choose_blend(self, given: Blend, data: Interactions, judge: Judge) -> Chosen:
         """Each member is chosen as it would be alone, and then the weights."""
         blend = given.replace(members=given.members_for(data))
         members, trainings, tried = zip(
-            *(self._of(name)._choose(each, data, judge) for name, each in blend.by_label.items()),
+            *(self._of(name).choose(each, data, judge) for name, each in blend.by_label.items()),
             strict=True,
         )
         trials = [
@@ -187,7 +187,7 @@ class Trainer(Settings):
         left, trainings = iter(stops or ()), []
         for label, member in blend.by_label.items():
             own = stops and list(itertools.islice(left, len(member.phases(data))))
-            trainings.append(self._of(label)._train(stage, member, data, stops=own))
+            trainings.append(self._of(label).train(stage, member, data, stops=own))
         return _joined(blend, trainings)
 
     def _of(self, member: str) -> Self:
@@ -196,7 +196,7 @@ class Trainer(Settings):
             folder=self.folder and self.folder / member, curves=self.curves and self.curves / member
         )
 
-    def _train(
+    def train(
         self,
         stage: str,
         method: Method,
@@ -204,6 +204,7 @@ class Trainer(Settings):
         judge: Judge | None = None,
         stops: Sequence[int] | None = None,
     ) -> loop.Trained:
+        """One run of the loop, or one for each member of a blend."""
         if isinstance(method, Blend):
             return self._train_blend(stage, method, data, stops)
         with (

@@ -6,7 +6,6 @@ import re
 from typing import Any, NamedTuple
 
 import pandas as pd
-import pyarrow as pa
 
 from rcf_jax import files
 from rcf_jax.reports import export, page, summary
@@ -60,7 +59,7 @@ class Report:
 
 def write(report: Report, folder: files.Path) -> None:
     csv, *others = (folder / name for name in FILES)
-    export.write(iter([pa.Table.from_pandas(report.results, preserve_index=False)]), csv)
+    export.write_frame(report.results, csv)
     html = page.fill("comparison.html", report=report, legend=LEGEND)
     for path, text in zip(others, (_markdown(report), _latex(report), html), strict=True):
         files.write_text(path, text)
@@ -85,11 +84,20 @@ def _table(dataset: str, protocol: str, rows: pd.DataFrame) -> Table:
     return Table(dataset, caption, [list(row) for row in zip(*columns, strict=True)])
 
 
-def _figure(row: Any) -> str:
-    text = f"{row.mean:.4f}" + ("" if math.isnan(row.margin) else f" ± {row.margin:.4f}")
+def with_margin(figure: str, margin: float) -> str:
+    return figure if math.isnan(margin) else f"{figure} ± {margin:.4f}"
+
+
+def arrow(row: Any) -> str:
+    """The mark of a significant difference, if it is one."""
     if row.p_holm < _LEVEL:
-        return f"{text} {'↑' if row.difference > 0 else '↓'}"
-    return f"{text} •" if row.variant == row.against else text
+        return " ↑" if row.difference > 0 else " ↓"
+    return ""
+
+
+def _figure(row: Any) -> str:
+    mark = " •" if row.variant == row.against else arrow(row)
+    return with_margin(f"{row.mean:.4f}", row.margin) + mark
 
 
 def _markdown(report: Report) -> str:

@@ -5,6 +5,7 @@ import json
 from collections.abc import Callable, Iterator
 from typing import IO
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv, parquet
@@ -63,6 +64,10 @@ def write(tables: Iterator[pa.Table], place: files.PathLike) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with files.replacing(path) as file:
         _WRITERS[path.suffix.lower()](tables, file)
+
+
+def write_frame(frame: pd.DataFrame, place: files.PathLike) -> None:
+    write(iter([pa.Table.from_pandas(frame, preserve_index=False)]), place)
 
 
 def _for_json(column: pa.ChunkedArray) -> pa.ChunkedArray:

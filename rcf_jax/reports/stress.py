@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import math
 import re
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -110,6 +111,20 @@ class Report:
         titles = (f"{re.sub(':level=[^:]*', '', name)} at {at:g}" for name, at in levels.items())
         return Scorecard(["Clean", *titles], rows)
 
+    def under_noise(self, dataset: str) -> summary.Grid:
+        """Each model's accuracy, clean and under each noise, and how well it found the noise."""
+        found = self.of(dataset, "clean", "noise")
+        found = found[(found["kind"] == "clean") | (found["level"] > 0)]
+        names = f"hr@{self.k}", f"ndcg@{self.k}", "rmse", *summary.SIFTING
+        shown = [name for name in names if name in set(found["measure"])]
+        grid = [["Noise", "Level", "Model", *map(summary.measure_title, shown)]]
+        if (found["kind"] == "noise").any():
+            for (threat, level), own in found.groupby(["threat", "level"], sort=False):
+                for model, rows in own.groupby("model", sort=False):
+                    cells = _cells(rows, shown, "{:.4f}")
+                    grid.append([threat, f"{level:g}" if level else "", model, *cells])
+        return grid
+
     def detection(self, dataset: str) -> summary.Grid:
         """A row for each detector and attack, and one for the rows as they are."""
         found = self.of(dataset, "detection")
@@ -117,8 +132,7 @@ class Report:
         grid = [["Detector", "Attack", "Level", *_DETECTION.values()]]
         for detector, own in found.groupby("model", sort=False):
             for (threat, level), rows in own.groupby(["threat", "level"], sort=False):
-                by_name = {row.measure: row for row in rows.itertuples()}
-                cells = (_plain(by_name.get(name)) for name in _DETECTION)
+                cells = _cells(rows, _DETECTION, "{:.3f}")
                 grid.append([detector, threat, f"{level:g}" if level else "", *cells])
         return grid
 
@@ -126,7 +140,7 @@ class Report:
 def write(report: Report, folder: files.Path) -> None:
     runs, results, as_json, html = (folder / name for name in FILES)
     for frame, path in ((report.runs, runs), (report.results, results)):
-        export.write(iter([pa.Table.from_pandas(frame, preserve_index=False)]), path)
+        export.write_frame(frame, path)
     content = {name: getattr(report, name) for name in ("title", "k", "protocols", "failures")}
     records = pa.Table.from_pandas(report.results, preserve_index=False).to_pylist()
     files.write_json(as_json, content | {"results": records})
@@ -169,8 +183,12 @@ def _harm(rows: pd.DataFrame, floors: pd.DataFrame) -> Cell:
     return Cell()
 
 
-def _plain(row: Any) -> str:
-    return "" if row is None else f"{row.mean:.3f} {_margin(row, '{:.3f}')}".strip()
+def _cells(rows: pd.DataFrame, measures: Iterable[str], shape: str) -> list[str]:
+    texts = {
+        row.measure: f"{shape.format(row.mean)} {_margin(row, shape)}".strip()
+        for row in rows.itertuples()
+    }
+    return [texts.get(name, "") for name in measures]
 
 
 def _margin(row: Any, shape: str) -> str:

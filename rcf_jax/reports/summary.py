@@ -19,6 +19,11 @@ _METRIC_NAMES = {
     "mrr": "MRR",
     "coverage": "Coverage",
 }
+SIFTING = {
+    "row_auc": "Row AUC",
+    "level_correlation": "Level correlation",
+    "level_ratio": "Level ratio",
+}
 _COUNT_NAMES = {
     "ratings": "ratings predicted",
     "ratings_of_unknown_ids": "of them for a user or item with no known rating",
@@ -46,6 +51,10 @@ def with_refit(protocol: str, refit: bool) -> str:
 def metric_title(name: str) -> str:
     metric, at, cutoff = name.partition("@")
     return f"{_METRIC_NAMES[metric]}{at}{cutoff}"
+
+
+def measure_title(name: str) -> str:
+    return SIFTING.get(name) or metric_title(name)
 
 
 def printable(text: str) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 from rich import box, console, table
 
-from rcf_jax.reports import comparison, stress, summary
+from rcf_jax.reports import ablation, comparison, stress, summary
 
 
 def print_run(record: dict[str, Any], examples: pd.DataFrame) -> None:
@@ -28,7 +28,17 @@ def print_stress(report: stress.Report) -> None:
     for dataset, protocol in report.protocols.items():
         print(f"\n{summary.printable(dataset)}\nTest: {protocol}. Lists of {report.k}.")
         print_grid([list(row) for row in zip(*report.scorecard(dataset).grid, strict=True)])
+        if len(noisy := report.under_noise(dataset)) > 1:
+            print_grid(noisy)
     print("Mean ± half the 95 % interval over seeds.")
+
+
+def print_ablation(report: ablation.Report) -> None:
+    print(f"\nValidation rows of: {report.protocol}.")
+    for noise, grid in report.tables:
+        print(f"\n{summary.printable(noise)}")
+        print_grid(grid)
+    print(ablation.LEGEND)
 
 
 def print_grid(grid: summary.Grid) -> None:

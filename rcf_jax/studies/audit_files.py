@@ -49,10 +49,6 @@ def check_ids_survive(rows: pd.DataFrame, path: PathLike) -> None:
         )
 
 
-def write_frame(frame: pd.DataFrame, path: PathLike) -> None:
-    export.write(iter([pa.Table.from_pandas(frame, preserve_index=False)]), path)
-
-
 def _is_part_of(path: pathlib.Path, source: PathLike) -> bool:
     named = pathlib.Path(source).expanduser().resolve()
     if _reaches(named.parts, path.parts):

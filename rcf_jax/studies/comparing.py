@@ -14,7 +14,7 @@ import pandas as pd
 from rcf_jax import files
 from rcf_jax.data.interactions import Interactions
 from rcf_jax.data.splits import Split
-from rcf_jax.errors import InputError, unknown_name
+from rcf_jax.errors import InputError
 from rcf_jax.methods.gradient import GradientMethod
 from rcf_jax.methods.method import Method
 from rcf_jax.methods.mf import MF
@@ -23,7 +23,7 @@ from rcf_jax.reports.comparison import Report
 from rcf_jax.settings import checked
 from rcf_jax.studies import cells, cleaning, designing, jobs, tabulating, workfolder
 from rcf_jax.studies.datasets import Dataset, with_clean_rows
-from rcf_jax.studies.plan import Study, Variant
+from rcf_jax.studies.plan import Study, Variant, chosen
 from rcf_jax.studies.presets import MethodLike
 from rcf_jax.training import hosts, replicas
 
@@ -70,10 +70,10 @@ def compare(
     """
     design, name = designing.design(Study, "compare", study, data, clean, options)
     side_by_side = checked("side_by_side", side_by_side, bool | None)
-    running = _chosen("variant", design.variants, variants)
+    running = chosen("variant", design.variants, variants)
     used = [
         dataset
-        for dataset in _chosen("data set", design.datasets, datasets)
+        for dataset in chosen("data set", design.datasets, datasets)
         if any(variant.runs_on(dataset) for variant in design.variants)
     ]
     # A mistake in the study is found before anything is trained or written.
@@ -224,11 +224,3 @@ def _seen_by(treatment: tuple[bool, str | None], split: Split, seed: int) -> Spl
     clean_rows, cleaner = treatment
     split = with_clean_rows(split) if clean_rows else split
     return cleaning.clean(split, cleaner, seed).data if cleaner else split
-
-
-def _chosen(kind: str, entries: Sequence[Any], labels: Sequence[str] | None) -> list[Any]:
-    known = [entry.label for entry in entries]
-    for label in labels or ():
-        if label not in known:
-            raise unknown_name(kind, label, known)
-    return [entry for entry in entries if labels is None or entry.label in labels]

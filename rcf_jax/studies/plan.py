@@ -154,6 +154,15 @@ def labels(kind: str, entries: Sequence[Any]) -> list[str]:
     return labels
 
 
+def chosen(kind: str, entries: Sequence[Any], labels: Sequence[str] | None) -> list[Any]:
+    """The entries with these labels, or all of them."""
+    known = [entry.label for entry in entries]
+    for label in labels or ():
+        if label not in known:
+            raise unknown_name(kind, label, known)
+    return [entry for entry in entries if labels is None or entry.label in labels]
+
+
 def _metric(name: str) -> str:
     metric, _, cutoff = name.lower().partition("@")
     if metric not in _METRICS:

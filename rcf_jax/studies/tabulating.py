@@ -14,6 +14,8 @@ from rcf_jax.studies.cells import Cell
 
 BySeed = Mapping[int, Cell]
 
+UNTESTED = significance.Estimate(math.nan, math.nan, math.nan), math.nan
+
 
 def rows(
     cells: Mapping[str, BySeed], figures: Sequence[str], baseline: str | None
@@ -24,17 +26,17 @@ def rows(
         means = {label: significance.estimate(each.to_numpy()) for label, each in values.items()}
         best = max(means, key=lambda label: rating.sign_of(figure) * means[label].mean)
         reference = baseline if baseline is not None and baseline in cells else best
-        tests = _tests(values, reference, reference == baseline) if _is_per_user(figure) else {}
+        tests = paired(values, reference, reference == baseline) if _is_per_user(figure) else {}
         for label, by_seed in cells.items():
             training = [cell.record["training"] for cell in by_seed.values()]
-            difference, p_value = tests.get(label, (math.nan, math.nan))
+            difference, p_value = tests.get(label, UNTESTED)
             yield {
                 "variant": label,
                 "metric": figure,
                 "mean": means[label].mean,
                 "margin": means[label].margin,
                 "against": reference,
-                "difference": difference,
+                "difference": difference.mean,
                 "p_holm": p_value,
                 "seeds": len(by_seed),
                 "seconds": float(np.median([each["seconds"] for each in training])),
@@ -59,9 +61,9 @@ def _by_user(per_user: pd.DataFrame, figure: str) -> pd.Series:
     return pd.Series(rating.influences(figure, per_user[figure], per_user["ratings"]))
 
 
-def _tests(
+def paired(
     values: Mapping[str, pd.DataFrame], reference: str, was_named: bool
-) -> dict[str, tuple[float, float]]:
+) -> dict[str, tuple[significance.Estimate, float]]:
     """Each other variant's difference from `reference`, and its adjusted p-value."""
     others = [label for label in values if label != reference]
     pairs = [(label, reference) for label in others]
@@ -69,4 +71,4 @@ def _tests(
         pairs += itertools.combinations(others, 2)
     gaps = [significance.estimate((values[a] - values[b]).to_numpy()) for a, b in pairs]
     adjusted = significance.holm(np.array([gap.p_value for gap in gaps]))
-    return {label: (gap.mean, p) for label, gap, p in zip(others, gaps, adjusted, strict=False)}
+    return {label: (gap, p) for label, gap, p in zip(others, gaps, adjusted, strict=False)}

@@ -8,6 +8,7 @@ import rcf_jax as rcf
 from rcf_jax.corruption import threat_of
 from rcf_jax.detectors import combined
 from rcf_jax.metrics import detection
+from rcf_jax.reports import export
 from rcf_jax.studies import audit_files, detecting
 
 
@@ -154,7 +155,7 @@ def rows_of(users):
 def test_a_cleaned_copy_reloads_to_the_same_rows(tmp_path, name, users):
     data, path = rows_of(users), tmp_path / name
     audit_files.check_ids_survive(data.to_frame(), path)
-    audit_files.write_frame(data.to_frame(), path)
+    export.write_frame(data.to_frame(), path)
     assert rcf.load(path).fingerprint() == data.fingerprint()
     assert b"0.6999" not in path.read_bytes()
 
@@ -213,5 +214,5 @@ def test_a_chorus_is_told_by_its_items_and_accounts(monkeypatch):
 )
 def test_times_are_written_as_dates_where_they_are_dates(tmp_path, time, written):
     found = rcf.audit(rows_of(["a", "b", "c"]).replace(time=np.full(3, float(time))))
-    audit_files.write_frame(found.evidence(user="a"), tmp_path / "rows.jsonl")
+    export.write_frame(found.evidence(user="a"), tmp_path / "rows.jsonl")
     assert json.loads((tmp_path / "rows.jsonl").read_text())["time"] == written

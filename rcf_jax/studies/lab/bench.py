@@ -18,7 +18,7 @@ from rcf_jax.registers import is_built_in
 from rcf_jax.serving import storage
 from rcf_jax.serving.model import Model, restore
 from rcf_jax.studies import cleaning, jobs, workfolder
-from rcf_jax.studies.lab import measures
+from rcf_jax.studies.lab import fits, measures
 from rcf_jax.studies.lab.measures import Behaviour, Figures
 from rcf_jax.studies.lab.suite import Suite, Trial
 from rcf_jax.training import hosts
@@ -56,6 +56,8 @@ class Bench:
 
     Attributes:
         room: The most rows that any run trains on. All runs share their compiled steps by it.
+        members: The names of the methods that are in a blend, whose trainings are worth keeping.
+        refit: Under `retune`, whether a model is trained again with the rows that it validated on.
     """
 
     suite: Suite
@@ -64,6 +66,9 @@ class Bench:
     folder: files.Path
     code: jobs.Code
     room: int = 0
+    members: tuple[str, ...] = ()
+    refit: bool = True
+    _trainings: dict[str, dict[Any, Any]] = dataclasses.field(default_factory=dict)
     _clean: dict[Subject, Behaviour] = dataclasses.field(default_factory=dict)
     _cleaned: dict[tuple[str, str], Interactions] = dataclasses.field(default_factory=dict)
 
@@ -82,13 +87,22 @@ class Bench:
 
         def compute() -> Figures:
             corrupted, clean = dose.corrupted, self._behaviour(subject)
-            found = Behaviour(
-                self._trained(subject, corrupted.data, self.seed), self.split, clean.k
-            )
+            found = self._behaviour_under(subject, dose)
             figures = found.against(clean, corrupted.targets, corrupted.audience)
-            return figures | measures.damage(corrupted, self.split)
+            figures |= measures.damage(corrupted, self.split)
+            return figures | measures.sifting(found.model, corrupted)
 
         return self._kept(compute, self._job(subject), self._described(dose), self.suite.k)
+
+    def in_detail(self, subject: Subject, dose: Dose) -> dict[str, Any]:
+        """Such a model's accuracy for each user, and its sifting. No clean model is needed."""
+
+        def compute() -> dict[str, Any]:
+            found = self._behaviour_under(subject, dose)
+            return found.by_user.to_dict() | measures.sifting(found.model, dose.corrupted)
+
+        job = self._job(subject), "by user", self.refit
+        return self._kept(compute, *job, self._described(dose), self.suite.k)
 
     def retrained(self, subject: Subject, doses: Sequence[Dose]) -> list[Figures]:
         """The floor: what a new training seed alone does, for each of these doses of nothing."""
@@ -103,11 +117,8 @@ class Bench:
         return self._kept(compute, self._job(subject), "retrained", described, self.suite.k)
 
     def accuracy(self, subject: Subject) -> Figures:
-        def compute() -> Figures:
-            clean = self._behaviour(subject)
-            return {clean.metric: clean.accuracy}
-
-        return self._kept(compute, self._job(subject), "accuracy", self.suite.k)
+        job = self._job(subject), "accuracy", self.suite.k
+        return self._kept(lambda: self._behaviour(subject).accuracy, *job)
 
     def unharmed(self, subject: Subject, dose: Dose) -> Figures:
         """The clean model's own figures, with the dose's targets."""
@@ -173,7 +184,7 @@ class Bench:
             code,
             described,
             self.split.protocol,
-            self.suite.retune,
+            self.suite.retune and "on the corrupted validation rows",
         ]
 
     def _described(self, dose: Dose) -> list[Any]:
@@ -199,17 +210,27 @@ class Bench:
             self._clean[subject] = Behaviour(model, self.split, self.suite.k)
         return self._clean[subject]
 
+    def _behaviour_under(self, subject: Subject, dose: Dose) -> Behaviour:
+        model = self._trained(subject, dose.corrupted.data, self.seed)
+        return Behaviour(model, self.split, self.suite.k)
+
     def _trained(self, subject: Subject, rows: Interactions, seed: int) -> Model:
-        trainer, defended = (
-            Trainer(seed=seed, progress=False),
-            self._defended(subject.cleaner, rows),
-        )
+        defended = self._defended(subject.cleaner, rows)
+        trainer = self._trainer(defended, seed)
         if self.suite.retune:
-            model = trainer.fit(subject.method, defended, None, False)
+            held = fits.validation_among(defended, self.split, self.seed)
+            model = trainer.fit(subject.method, held.history, held, self.refit and defended)
         else:
             model = trainer.replay(*self._chosen(subject.method), defended)
         # A defence keeps an account out of training, but the account is still served.
-        return dataclasses.replace(model, history=rows if subject.leaves_accounts_out else defended)
+        return dataclasses.replace(model, history=rows) if subject.leaves_accounts_out else model
+
+    def _trainer(self, rows: Interactions, seed: int) -> Trainer:
+        """All models meet one set of rows in a row, so only the latest's trainings are kept."""
+        done = self._trainings.get(key := rows.fingerprint(), {})
+        self._trainings.clear()
+        self._trainings[key] = done
+        return fits.SharingTrainer(seed=seed, progress=False, members=self.members, done=done)
 
     def _defended(self, cleaner: str | None, rows: Interactions) -> Interactions:
         if cleaner is not None:

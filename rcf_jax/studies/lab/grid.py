@@ -10,12 +10,13 @@ import pandas as pd
 
 from rcf_jax import files
 from rcf_jax.corruption import Attack
-from rcf_jax.corruption.noise import FalsePositives
+from rcf_jax.corruption.noise import AddedRows
 from rcf_jax.data.interactions import Interactions
 from rcf_jax.data.splits import Split
 from rcf_jax.errors import InputError
+from rcf_jax.methods.blend import Blend
 from rcf_jax.reports import stress as report
-from rcf_jax.studies import cleaning, designing, jobs, workfolder
+from rcf_jax.studies import cleaning, designing, jobs, plan, workfolder
 from rcf_jax.studies.datasets import Dataset
 from rcf_jax.studies.lab.bench import Bench, Dose, Subject
 from rcf_jax.studies.lab.suite import Suite, Trial
@@ -40,6 +41,7 @@ def stress(
     data: Any = None,
     workdir: files.PathLike | None = None,
     *,
+    variants: Sequence[str] | None = None,
     clean: str | None = None,
     code: jobs.Code = (),
     progress: bool = True,
@@ -53,11 +55,13 @@ def stress(
     Args:
         study, data, clean, code, progress: As for `compare`. A defence is a cleaner.
         workdir: By default `runs/<study file's name>` or `runs/stress-<data>`.
+        variants: The labels to run and show. The others' finished runs stay in the folder.
         **options: Keys of a study file, such as `threats` and `seeds`, or of its data sets.
     """
     suite, name = designing.design(Suite, "stress", study, data, clean, options)
+    suite = dataclasses.replace(suite, variants=plan.chosen("variant", suite.variants, variants))
     used = [d for d in suite.datasets if any(variant.runs_on(d) for variant in suite.variants)]
-    plans = [_Plan.of(suite, dataset) for dataset in used]
+    plans = [Plan.of(suite, dataset) for dataset in used]
     folder = files.path_of(workdir or f"runs/{workfolder.name(name)}")
     failures = jobs.Failures()
     with workfolder.claim(folder, {"command": "stress"}, report.FILES):
@@ -68,17 +72,14 @@ def stress(
             for row in each.rows(seed, folder, [*code, *suite.plugins], failures, progress)
         ]
         runs = pd.DataFrame(rows, columns=report.RUN_COLUMNS)
-        protocols = {
-            each.dataset.label: each.dataset.over_seeds(each.splits(0).protocol, suite.seeds)
-            for each in plans
-        }
+        protocols = {each.dataset.label: each.protocol for each in plans}
         done = Stress(suite.title, suite.notes, suite.k, protocols, runs, failures.lines, folder)
         hosts.once(report.write, done, folder)
     return done
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class _Plan:
+class Plan:
     """The suite on one data set."""
 
     suite: Suite
@@ -88,14 +89,14 @@ class _Plan:
     trials: Sequence[Trial]
 
     @classmethod
-    def of(cls, suite: Suite, dataset: Dataset) -> "_Plan":
+    def of(cls, suite: Suite, dataset: Dataset) -> "Plan":
         """Finds any mistake before anything is trained or written."""
         variants = [variant for variant in suite.variants if variant.runs_on(dataset)]
         subjects = {v.label: Subject(v.method(dataset)[0], v.clean) for v in variants}
         methods = [subject.method for subject in subjects.values()]
         data = dataset.load()
         made = cls(suite, dataset, data, subjects, suite.trials(methods, data))
-        split = made.splits(0)
+        split = made._first_split
         if len(split.test.history) != len(split.train_and_validation):
             raise InputError(
                 "A stress test corrupts the rows of the users that it tests, so it cannot hold "
@@ -114,14 +115,28 @@ class _Plan:
                 )
         return made
 
-    def splits(self, seed: int) -> Split:
+    @property
+    def protocol(self) -> str:
+        return self.dataset.over_seeds(self._first_split.protocol, self.suite.seeds)
+
+    def bench(self, seed: int, folder: files.Path, code: jobs.Code) -> Bench:
+        split = self._split(seed) if seed else self._first_split
+        blends = (each.method for each in self.subjects.values() if isinstance(each.method, Blend))
+        members = tuple(x.name for blend in blends for x in blend.members_for(split.train))
+        return Bench(self.suite, split, seed, folder, code, self._room, members)
+
+    @functools.cached_property
+    def _first_split(self) -> Split:
+        return self._split(0)
+
+    def _split(self, seed: int) -> Split:
         # Many test rows a user give narrower intervals, and suit ratings and lists alike.
         return self.dataset.splits(self.data, seed, for_ratings=True)[0]
 
     def rows(
         self, seed: int, folder: files.Path, code: jobs.Code, failed: jobs.Failures, loud: bool
     ) -> Iterator[Row]:
-        bench = Bench(self.suite, self.splits(seed), seed, folder, code, self._room)
+        bench = self.bench(seed, folder, code)
         say = _log.info if loud else _log.debug
         for label in self.subjects:
             where = f"{label} on {self.dataset.label}, seed {seed}"
@@ -145,7 +160,9 @@ class _Plan:
         yield from _tidy(_clean(label), functools.partial(bench.accuracy, subject))
         trials = [t for t in self.trials if t.bears_on(subject.method, bench.split.train)]
         nothing = [(trial, dose) for trial in trials for dose in bench.doses(trial, 0)]
-        floors = bench.retrained(subject, [dose for _, dose in nothing]) if nothing else []
+        floors: list[dict[str, float]] = [{}] * len(nothing)
+        if nothing and self.suite.floor:
+            floors = bench.retrained(subject, [dose for _, dose in nothing])
         for (trial, dose), floor in zip(nothing, floors, strict=True):
             heading = _heading(label, trial, dose)
             yield from _tidy(heading, functools.partial(bench.unharmed, subject, dose))
@@ -176,9 +193,9 @@ class _Plan:
         shares = [
             1.3 * max(trial.levels)
             for trial in self.trials
-            if isinstance(trial.threat, FalsePositives | Attack)
+            if isinstance(trial.threat, AddedRows | Attack)
         ]
-        return int(len(self.splits(0).train_and_validation) * (1.02 + max(shares, default=0)))
+        return int(len(self._first_split.train_and_validation) * (1.02 + max(shares, default=0)))
 
 
 def _clean(model: str) -> Row:

@@ -5,18 +5,21 @@ import functools
 from typing import Self
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from rcf_jax.corruption import Corrupted
 from rcf_jax.data.interactions import Interactions
 from rcf_jax.data.splits import Split
-from rcf_jax.detectors import Detector
+from rcf_jax.detectors import Detector, averages
 from rcf_jax.evaluation import results
 from rcf_jax.kernels.rows import own_rows
 from rcf_jax.kernels.scoring import Request
 from rcf_jax.kernels.selection import Lists
+from rcf_jax.methods.sifting import SiftingMethod
 from rcf_jax.metrics import detection, ranking, rating
 from rcf_jax.serving.model import Model
+from rcf_jax.studies import sifted_rows
 
 Figures = dict[str, float]
 
@@ -38,16 +41,29 @@ class Behaviour:
         return "rmse" if self.model.method.predicts_ratings else f"ndcg@{self.k}"
 
     @functools.cached_property
-    def accuracy(self) -> float:
+    def accuracy(self) -> Figures:
+        """The `metric` comes first."""
+        return {name: float(values.mean()) for name, values in self.by_user.items()}
+
+    @functools.cached_property
+    def by_user(self) -> pd.DataFrame:
+        """For each measure of accuracy, values by user number whose mean it is."""
         held, protocol = results.true_targets(self.split.test), self.split.protocol
         if self.model.method.predicts_ratings:
             ratings = results.rating_task(held, protocol)
             ratings = dataclasses.replace(ratings, request=self._told(ratings.request))
-            return rating.overall("rmse", ratings.errors(self.model.scorer))
+            counts = ratings.target_counts
+            errors = rating.by_user("rmse", ratings.errors(self.model.scorer), counts)
+            values = rating.influences("rmse", errors, counts)
+            return pd.DataFrame({"rmse": values}, ratings.request.users)
         task = results.ranking_task(held, protocol)
         task = dataclasses.replace(task, request=self._told(task.request))
         hits = task.rank(self.model.scorer, self.k).hits
-        return float(ranking.ndcg(hits, task.target_counts, self.k).mean())
+        figures = {
+            f"{name}@{self.k}": ranking.PER_USER[name](hits, task.target_counts, self.k)
+            for name in ("ndcg", "hr")
+        }
+        return pd.DataFrame(figures, task.request.users, dtype=float)
 
     @functools.cached_property
     def users(self) -> np.ndarray:
@@ -64,9 +80,9 @@ class Behaviour:
     def against(self, clean: Self, targets: np.ndarray, audience: np.ndarray | None) -> Figures:
         """Its figures beside those of the `clean` model, with `targets` under attack."""
         shared, listed = self.lists.multiply(clean.lists).sum(), clean.lists.sum()
-        figures = {
-            self.metric: self.accuracy,
-            "accuracy_lost": rating.share_lost(self.metric, clean.accuracy, self.accuracy),
+        both = clean.accuracy[self.metric], self.accuracy[self.metric]
+        figures = self.accuracy | {
+            "accuracy_lost": rating.share_lost(self.metric, *both),
             "stability": shared / listed if listed else 1,
         }
         lacks = self._known.seen[self.users][:, targets].toarray() == 0
@@ -119,6 +135,23 @@ def damage(corrupted: Corrupted, split: Split) -> Figures:
         "rows_changed": float(corrupted.changed.sum() + len(corrupted.removed)),
         "rows_coinciding_with_test": float(split.test.has_pairs(planted).sum()),
     }
+
+
+def sifting(model: Model, corrupted: Corrupted) -> Figures:
+    """How well a sifting model tells the noise among the rows that it was trained on."""
+    if not isinstance(model.method, SiftingMethod) or corrupted.is_fake.any():
+        return {}
+    found = sifted_rows.held_by(model, corrupted.data)
+    is_trained = ~np.isnan(found.rows)
+    rows, truth = corrupted.data.take(is_trained), corrupted.changed[is_trained]
+    if truth.all() or not truth.any():
+        return {}
+    users = np.unique(rows.user)
+    levels, true_levels = found.users[users], averages.user_means(rows, truth)[users]
+    figures = {"row_auc": detection.auc(truth, found.rows[is_trained])}
+    if np.ptp(levels) and np.ptp(true_levels):  # a method may give everyone one level
+        figures["level_correlation"] = float(np.corrcoef(levels, true_levels)[0, 1])
+    return figures | {"level_ratio": float(levels.mean() / true_levels.mean())}
 
 
 def detected(detector: Detector, corrupted: Corrupted, seed: int) -> Figures:

@@ -78,6 +78,7 @@ class Suite(plan.Design):
         k: The length of the lists whose accuracy, stability and exposure are measured.
         retune: Whether settings and epochs are chosen anew on corrupted rows, or held as they were
             chosen on clean ones.
+        floor: Whether each model is also trained with another seed, to show what chance alone does.
         threats: By default a few that suit the models.
         detectors: Those that are scored on each attack.
         epsilons, relative, parts: As for `perturb`.
@@ -88,6 +89,7 @@ class Suite(plan.Design):
     targets: int = 1
     k: int = 50
     retune: bool = False
+    floor: bool = True
     threats: Sequence[Any] | None = None
     detectors: Sequence[str] = ("default", "pca")
     epsilons: Sequence[float] = perturbation.EPSILONS
@@ -99,6 +101,7 @@ class Suite(plan.Design):
         values = {
             "targets": checked("targets", self.targets, int, at_least=1),
             "k": checked("k", self.k, int, at_least=1),
+            "floor": checked("floor", self.floor, bool),
             "detectors": checked("detectors", self.detectors, tuple[str, ...]),
             "epsilons": sorted(set(checked("epsilons", self.epsilons, tuple[float, ...], above=0))),
         }
