@@ -1,7 +1,9 @@
 """Gibbs sampling of one table of a factorisation, given the other.
 
-A row is [free entries, 1], and is multiplied with its partners' rows. The free entries share a
-Gaussian prior, whose mean and precision have a normal-Wishart prior (Salakhutdinov and Mnih, 2008).
+A row is [free entries, 1], and is multiplied with its partners' rows. The free entries have a
+Gaussian prior whose mean is a regression on the row's features, and the coefficients and the
+precision have a normal-Wishart prior. With one constant feature that is the model of Salakhutdinov
+and Mnih (2008).
 """
 
 from typing import Any, NamedTuple, Self
@@ -15,35 +17,61 @@ from scipy import sparse
 from rcf_jax.kernels import products
 from rcf_jax.kernels.blocks import blocks_of, by_blocks
 from rcf_jax.kernels.compiling import outer_jit
-from rcf_jax.kernels.rows import Rows
+from rcf_jax.kernels.rows import Rows, with_values
+
+_PENALTY_FREEDOM = 10
 
 
 class Side(NamedTuple):
-    """The ratings by user, or by item.
+    """The rated pairs by user, or by item.
 
     Attributes:
-        blocks: Their values are [2, capacity]: each rating's weight, and the rating.
+        blocks: Their values are 1, and their indices point into an `Observed`.
         is_rated: [rows] Whether a row has any rating.
+        features: [rows, features] What the prior mean of a row is a regression on.
     """
 
     blocks: list[Rows]
     is_rated: Any
+    features: Any
 
     @classmethod
-    def of(cls, weights: sparse.csr_array, ratings: np.ndarray) -> Self:
-        blocks = [
-            rows.replace(value=np.stack([rows.value, ratings[rows.index]]))
-            for rows in blocks_of(weights)
-        ]
-        return jax.device_put(cls(blocks, np.diff(weights.indptr) > 0))
+    def of(cls, places: sparse.csr_array, features: np.ndarray | None = None) -> Self:
+        """`places` holds the place of each pair in an `Observed`. A constant joins `features`."""
+        pairs = with_values(places, np.ones(places.nnz, np.float32))
+        blocks = [rows.replace(index=places.data[rows.index]) for rows in blocks_of(pairs)]
+        ones = np.ones((places.shape[0], 1), np.float32)
+        features = ones if features is None else np.hstack([ones, features])
+        return jax.device_put(cls(blocks, np.diff(places.indptr) > 0, features))
+
+
+def sides_of(pairs: sparse.csr_array, features: Any = (None, None)) -> tuple[Side, Side]:
+    """The users' side and the items', for an `Observed` in the order of the entries of `pairs`."""
+    places = with_values(pairs, np.arange(pairs.nnz, dtype=np.int32))
+    return Side.of(places, features[0]), Side.of(places.T.tocsr(), features[1])
+
+
+class Observed(NamedTuple):
+    """A number for each pair, drawn around its rows' product with the variance noise / weight."""
+
+    values: Any
+    weights: Any
+    noise: Any
 
 
 class Drawn(NamedTuple):
-    """A new table, the mean that it was drawn around, and its weighted sum of squared errors."""
+    """A new table.
+
+    Attributes:
+        mean: What it was drawn around.
+        squared_error: Its weighted sum of squared errors.
+        penalty: A draw of the precision of the prior's coefficients, as a multiple of the rows'.
+    """
 
     table: jax.Array
     mean: jax.Array
     squared_error: jax.Array
+    penalty: jax.Array
 
 
 class _Given(NamedTuple):
@@ -52,52 +80,82 @@ class _Given(NamedTuple):
     partners: jax.Array
     outer: jax.Array
     precision: jax.Array
-    shift: jax.Array
-    noise: jax.Array
+    shifts: jax.Array
     normals: jax.Array
 
 
-def draw(side: Side, table: jax.Array, partners: jax.Array, noise: Any, key: jax.Array) -> Drawn:
-    """Draws the prior and then every row of `table`. `noise` is a rating's variance at weight 1."""
-    given = _given(table, side.is_rated, partners, noise, key)
-    return _unpacked(by_blocks(_draw_rows, side.blocks, (*table.shape, 2), given))
+def sweep(
+    sides: tuple[Side, Side],
+    tables: tuple[jax.Array, jax.Array],
+    observed: Observed,
+    keys: jax.Array,
+    penalties: Any = (1.0, 1.0),
+) -> tuple[Drawn, Drawn]:
+    """Draws the users' table, of rows [bias, p, 1], and then the items', of rows [1, q, bias]."""
+    users = draw(sides[0], *tables, observed, keys[0], penalties[0])
+    # Read backwards, an item's row is laid out as a user's is.
+    table, partners = _flipped(tables[1], users.table)
+    items = draw(sides[1], table, partners, observed, keys[1], penalties[1])
+    table, mean = _flipped(items.table, items.mean)
+    return users, items._replace(table=table, mean=mean)
+
+
+@jax.jit
+def _flipped(first: jax.Array, second: jax.Array) -> tuple[jax.Array, jax.Array]:
+    return jnp.fliplr(first), jnp.fliplr(second)
+
+
+def draw(
+    side: Side, table: Any, partners: Any, observed: Observed, key: jax.Array, penalty: Any = 1.0
+) -> Drawn:
+    """Draws the prior and then every row of `table`."""
+    given, penalty = _given(side.is_rated, side.features, table, partners, penalty, key)
+    solved = by_blocks(_draw_rows, side.blocks, (*table.shape, 2), given, observed)
+    return _unpacked(solved, penalty)
 
 
 @outer_jit
-def _given(table: jax.Array, is_rated: Any, partners: Any, noise: Any, key: jax.Array) -> _Given:
+def _given(
+    is_rated: Any, features: Any, table: Any, partners: Any, penalty: Any, key: jax.Array
+) -> tuple[_Given, jax.Array]:
     prior_key, key = jax.random.split(key)
+    free, counted = table[:, :-1], is_rated[:, None]
     with jax.default_matmul_precision("highest"):
-        prior = _draw_prior(table[:, :-1], is_rated, prior_key)
+        precision, coefficients, penalty = _draw_prior(
+            free * counted, features * counted, is_rated.sum(), penalty, prior_key
+        )
+        shifts = features @ coefficients
     left, right = np.triu_indices(partners.shape[1])
     outer = partners[:, left] * partners[:, right]
-    return _Given(partners, outer, *prior, noise, jax.random.normal(key, table[:, :-1].shape))
+    return _Given(partners, outer, precision, shifts, jax.random.normal(key, free.shape)), penalty
 
 
-def _draw_rows(rows: Rows, given: _Given) -> jax.Array:
+def _draw_rows(rows: Rows, given: _Given, observed: Observed) -> jax.Array:
     """[rows, width, 2]: each row's draw and mean. In place of the 1 is its squared error."""
-    (weights, ratings), width = rows.value, given.partners.shape[1]
+    weights = rows.value * products.take(observed.weights, rows.index)
+    values, width = products.take(observed.values, rows.index), given.partners.shape[1]
     place = np.zeros((width, width), np.int32)
     place[np.triu_indices(width)] = np.arange(given.outer.shape[1])
     with jax.default_matmul_precision("highest"):
         # A row's Gram matrix is a sum of its partners' outer products: one sparse product.
         gram = products.product(rows.replace(value=weights), given.outer)
-        moment = products.product(rows.replace(value=weights * ratings), given.partners)
+        moment = products.product(rows.replace(value=weights * values), given.partners)
     gram = gram[:, np.maximum(place, place.T)]
-    precision = gram[:, :-1, :-1] / given.noise + given.precision
+    precision = gram[:, :-1, :-1] / observed.noise + given.precision
     root = jnp.linalg.cholesky(precision, symmetrize_input=False)
-    shift = (moment - gram[:, :, -1])[:, :-1] / given.noise + given.shift
+    shift = (moment - gram[:, :, -1])[:, :-1] / observed.noise + given.shifts[rows.user]
     half = _solved(root, shift[..., None], False)
     both = _solved(root, jnp.dstack([half + given.normals[rows.user][..., None], half]), True)
     row = jnp.pad(both[..., 0], ((0, 0), (0, 1)), constant_values=1)
     fitted = (row * ((gram * row[:, None]).sum(axis=2) - 2 * moment)).sum(axis=1)
-    error = products.row_sums(rows, weights * ratings**2) + fitted
+    error = products.row_sums(rows, weights * values**2) + fitted
     return jnp.hstack([both, jnp.broadcast_to(error[:, None, None], (len(error), 1, 2))])
 
 
 @jax.jit
-def _unpacked(solved: jax.Array) -> Drawn:
+def _unpacked(solved: jax.Array, penalty: jax.Array) -> Drawn:
     tables = solved.at[:, -1].set(1)
-    return Drawn(tables[..., 0], tables[..., 1], solved[:, -1, 0].sum())
+    return Drawn(tables[..., 0], tables[..., 1], solved[:, -1, 0].sum(), penalty)
 
 
 def _solved(lower: jax.Array, right: jax.Array, transposed: bool) -> jax.Array:
@@ -106,21 +164,32 @@ def _solved(lower: jax.Array, right: jax.Array, transposed: bool) -> jax.Array:
     )
 
 
-def _draw_prior(rows: jax.Array, counted: jax.Array, key: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The prior's precision Λ, and Λ × its mean. A priori Λ ~ Wishart(I, d), mean ~ N(0, Λ⁻¹)."""
-    count, width = counted.sum(), rows.shape[1]
-    rows = rows * counted[:, None]
-    mean = rows.sum(axis=0) / (count + 1)
-    scatter = jnp.eye(width) + rows.T @ rows - (count + 1) * jnp.outer(mean, mean)
+def _draw_prior(
+    rows: jax.Array, features: jax.Array, count: Any, penalty: Any, key: jax.Array
+) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """The prior's precision Λ, its coefficients × Λ, and their next penalty λ.
+
+    A priori Λ ~ Wishart(I, d), each feature's coefficients ~ N(0, (λΛ)⁻¹), and λ ~ χ²(ν) / ν.
+    """
+    width, size = rows.shape[1], features.shape[1]
+    gram = features.T @ features
+    # Features may be dependent, and a large table's rounding errors may exceed the penalty.
+    design = jnp.linalg.cholesky(gram + jnp.diag(penalty + 1e-5 * jnp.diag(gram)))
+    explained = _solved(design, features.T @ rows, False)
+    # Summing the residuals' squares keeps the matrix positive where a subtraction would not.
+    mean = _solved(design, explained, True)
+    residuals = rows - features @ mean
+    scatter = jnp.eye(width) + residuals.T @ residuals + penalty * mean.T @ mean
     normal_key, key = jax.random.split(key)
-    normals = jax.random.normal(normal_key, (width + 1, width))
+    normals = jax.random.normal(normal_key, (size + width, width))
+    freedom = jnp.append(count + width - jnp.arange(width), _PENALTY_FREEDOM + size * width)
+    squares = chi_square(freedom, key)
     # Bartlett's decomposition
-    diagonal = jnp.sqrt(chi_square(count + width - jnp.arange(width), key))
-    root = _solved(
-        jnp.linalg.cholesky(scatter), jnp.tril(normals[1:], -1) + jnp.diag(diagonal), True
-    )
-    precision = root @ root.T
-    return precision, precision @ mean + root @ normals[0] / jnp.sqrt(count + 1)
+    triangle = jnp.tril(normals[size:], -1) + jnp.diag(jnp.sqrt(squares[:-1]))
+    root = _solved(jnp.linalg.cholesky(scatter), triangle, True)
+    whitened = _solved(design, explained @ root + normals[:size], True)
+    penalty = squares[-1] / (_PENALTY_FREEDOM + (whitened**2).sum())
+    return root @ root.T, whitened @ root.T, penalty
 
 
 def chi_square(freedom: Any, key: jax.Array) -> jax.Array:

@@ -1,6 +1,7 @@
 """Scoring for the rating methods whose prediction is a product of two tables' rows."""
 
 import functools
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +11,7 @@ from rcf_jax.kernels import products, solvers
 from rcf_jax.kernels.compiling import outer_jit
 from rcf_jax.kernels.fold_in import own_rows
 from rcf_jax.kernels.rows import Rows, own
-from rcf_jax.kernels.scoring import FactorScorer
+from rcf_jax.kernels.scoring import FactorScorer, Scorer
 from rcf_jax.methods.rating import Baseline, RatingMethod
 from rcf_jax.objectives.losses import Params
 
@@ -37,6 +38,35 @@ def random_tables(
     return tables
 
 
+class Link(Protocol):
+    """How ratings stand to the score centre + unit × (user's row · item's row)."""
+
+    @property
+    def centre(self) -> Any: ...
+
+    @property
+    def unit(self) -> Any: ...
+
+    def targets(self, ratings: np.ndarray) -> np.ndarray:
+        """The product that each observed rating speaks for."""
+
+    def scores(self, users: np.ndarray, ratings: np.ndarray) -> np.ndarray:
+        """The score at which each of `users` is predicted to give each of `ratings`."""
+
+
+class _Straight(NamedTuple):
+    """The score is the rating."""
+
+    centre: Any
+    unit: Any
+
+    def targets(self, ratings: np.ndarray) -> np.ndarray:
+        return (ratings - self.centre) / self.unit
+
+    def scores(self, users: np.ndarray, ratings: np.ndarray) -> np.ndarray:
+        return ratings
+
+
 class FactorMethod(RatingMethod):
     """Learns the tables `users` and `items`, in standard deviations of the ratings."""
 
@@ -44,19 +74,24 @@ class FactorMethod(RatingMethod):
     def has_biases(self) -> bool:
         return True
 
-    def unclipped(self, params: Params, baseline: Baseline) -> FactorScorer:
-        return _scorer(params, baseline, self.has_biases * baseline.mean)
+    def unclipped(self, params: Params, baseline: Baseline) -> Scorer:
+        link = _Straight(self.has_biases * baseline.mean, baseline.unit)
+        return product_scorer(params, baseline, link)
 
     def differentiable_scores(self, params: Params, rows: Rows) -> jax.Array:
+        baseline = Baseline(**params["baseline"])
+        return self.has_biases * baseline.mean + baseline.unit * self.products(params, rows)
+
+    def products(self, params: Params, rows: Rows) -> jax.Array:
+        """[rows, items], with the tables' constant columns held at 1."""
         users, items = own_rows(params["users"], rows.user), params["items"]
         if self.has_biases:
             users, items = users.at[:, -1].set(1), items.at[:, 0].set(1)
-        baseline = Baseline(**params["baseline"])
-        return self.has_biases * baseline.mean + baseline.unit * users @ items.T
+        return users @ items.T
 
 
-def _scorer(params: Params, baseline: Baseline, centre: float) -> FactorScorer:
-    """centre + unit × (user's row · item's row), and the bias estimate where either has no rating.
+def product_scorer(params: Params, baseline: Baseline, link: Link) -> FactorScorer:
+    """The link's scores, and that of the bias estimate where the user or the item has no rating.
 
     Two further columns carry the bias estimate, so that one product covers all cases.
     """
@@ -72,18 +107,17 @@ def _scorer(params: Params, baseline: Baseline, centre: float) -> FactorScorer:
         vectors = own(users, np.where(counts > 0, rows.user, -1))
         if new.nnz:
             counted = (rows.value != 0) & (item_counts[rows.item] > 0)
-            standard = (rows.value - centre) / baseline.unit
             vectors = fold_in().moved(
-                vectors, counts, rows.replace(value=np.float32(counted)), standard
+                vectors, counts, rows.replace(value=np.float32(counted)), link.targets(rows.value)
             )
         is_blank = counts + np.diff(new.indptr) == 0
-        biases = baseline.user_biases(rows.user, new)
-        return np.column_stack([vectors * ~is_blank[:, None], biases, is_blank])
+        estimate = link.scores(rows.user, baseline.mean + baseline.user_biases(rows.user, new))
+        return np.column_stack([vectors * ~is_blank[:, None], estimate - link.centre, is_blank])
 
-    offset = np.where(item_counts > 0, centre, baseline.mean).astype(np.float32)
-    estimate = baseline.mean + baseline.item_bias - offset
-    table = np.column_stack([baseline.unit * items, item_counts == 0, estimate])
-    return FactorScorer(queries, table, offset)
+    estimate = link.scores(np.full(len(items), -1), baseline.mean + baseline.item_bias)
+    is_rated = item_counts > 0
+    table = np.column_stack([link.unit * items, ~is_rated, is_rated * (estimate - link.centre)])
+    return FactorScorer(queries, table, np.full(len(items), link.centre, np.float32))
 
 
 class FoldIn:

@@ -145,9 +145,12 @@ class RatingMethod(Method):
 
     def phases(self, data: Interactions) -> list[Phase]:
         baseline = functools.cache(lambda: {"baseline": self.baseline(data)._asdict()})
-        return [
-            dataclasses.replace(self.phase(data), present=lambda params, _: params | baseline())
-        ]
+        phase = self.phase(data)
+
+        def present(params: Params, rows: Interactions) -> Params:
+            return phase.present(params, rows) | baseline()
+
+        return [dataclasses.replace(phase, present=present)]
 
     def scorer(self, params: Params) -> RatingScorer:
         baseline = Baseline(**{name: np.asarray(each) for name, each in params["baseline"].items()})

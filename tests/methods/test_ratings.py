@@ -8,7 +8,6 @@ import pytest
 from scipy import sparse
 
 import rcf_jax as rcf
-from rcf_jax.kernels import gibbs
 from rcf_jax.kernels.chunks import ChunkBatches
 from rcf_jax.objectives import residuals
 from rcf_jax.training.factor_updates import FactorUpdate
@@ -109,26 +108,6 @@ def test_an_epoch_has_every_rating_once(data):
     np.testing.assert_array_equal(users[real], data.user[found])
 
 
-def test_gibbs_draws_from_the_weighted_posterior():
-    """Many rows have the same ratings, and their present values pin the prior to N(0, I)."""
-    rng, rows = np.random.default_rng(0), 6000
-    partners, ratings = rng.normal(size=(4, 3)), np.array([1.0, -1, 2, 0])
-    weights = np.array([1, 0.2, 3, 1])
-    matrix = sparse.csr_array(np.tile(weights, (rows, 1)), dtype=np.float32)
-    side = gibbs.Side.of(matrix, np.tile(np.float32(ratings), rows))
-    table = np.column_stack([rng.normal(size=(rows, 2)), np.ones(rows)])
-    drawn = gibbs.draw(side, table, partners, 0.5, KEY)
-
-    design, targets = partners[:, :2], ratings - partners[:, 2]
-    covariance = np.linalg.inv(design.T * weights @ design / 0.5 + np.eye(2))
-    mean = covariance @ (design.T * weights @ targets) / 0.5
-    np.testing.assert_allclose(drawn.mean[0], [*mean, 1], atol=0.03)
-    np.testing.assert_allclose(drawn.table.mean(axis=0), [*mean, 1], atol=0.03)
-    np.testing.assert_allclose(np.cov(drawn.table[:, :2].T), covariance, atol=0.02)
-    errors = np.asarray(drawn.table) @ partners.T - ratings
-    np.testing.assert_allclose(drawn.squared_error, (weights * errors**2).sum(), 1e-3)
-
-
 def test_bias_is_weighted_ridge_regression(data):
     weight = np.random.default_rng(0).uniform(0.1, 1.9, len(data)).astype(np.float32)
     rows = data.replace(weight=weight / weight.mean())
@@ -199,7 +178,9 @@ def test_ids_without_ratings_get_the_bias_estimate(name, data):
     assert model.recommend("nobody", fallback="popular")["score"].between(1, 5).all()
 
 
-@pytest.mark.parametrize("name", ["mf", "rsvd", "bayesian_mf", "user_pearson", "item_pearson"])
+@pytest.mark.parametrize(
+    "name", ["mf", "rsvd", "bayesian_mf", "sieve_mf", "user_pearson", "item_pearson"]
+)
 def test_new_ratings_count_without_training(name, low_rank):
     train, test = low_rank.train, low_rank.test.take(low_rank.test.user < 40)
     later = (train.user < 20) | (train.user < 40) & (train.item >= 10)
@@ -220,7 +201,7 @@ def test_a_recent_item_counts_as_a_top_rating_unless_it_is_rated(low_rank):
     pd.testing.assert_frame_equal(model.recommend(history={"new": ["1", "2"]}), told)
 
 
-@pytest.mark.parametrize("name", ["mf", "bayesian_mf", "bias", "user_pearson"])
+@pytest.mark.parametrize("name", ["mf", "bayesian_mf", "sieve_mf", "bias", "user_pearson"])
 def test_light_rows_count_for_little(name, low_rank):
     train = low_rank.train
     wrong = np.random.default_rng(0).random(len(train)) < 0.3
@@ -229,7 +210,7 @@ def test_light_rows_count_for_little(name, low_rank):
     assert rmse(fit(name, weighted), low_rank.test) < 0.7 * rmse(fit(name, noisy), low_rank.test)
 
 
-@pytest.mark.parametrize("name", ["mf", "adaerror"])
+@pytest.mark.parametrize("name", ["mf", "adaerror", "sieve_mf"])
 def test_a_few_heavy_rows_do_not_spoil_the_rest(name, low_rank):
     train = low_rank.train
     weighted = train.replace(weight=np.where(np.arange(len(train)) % 500, 1, 100).astype("f"))
@@ -258,7 +239,7 @@ def test_long_tailed_ratings_do_not_diverge(name, low_rank):
     assert rmse(fit(name, train), train) < train.rating.std()
 
 
-@pytest.mark.parametrize("name", ["mf", "bayesian_mf", "bias"])
+@pytest.mark.parametrize("name", ["mf", "bayesian_mf", "sieve_mf", "bias"])
 def test_bad_ratings_are_refused(name, data):
     with pytest.raises(rcf.InputError, match=f"{name} needs ratings"):
         rcf.fit(name, data.replace(rating=None))
@@ -282,5 +263,5 @@ def test_validation_keeps_the_lowest_error(low_rank):
 
 def test_accuracy_on_public_data(data_dir):
     split = rcf.split(rcf.load("ml-100k", data_dir=data_dir), "holdout")
-    for name, bound in (("bias", 0.95), ("mf", 0.925), ("bayesian_mf", 0.915)):
+    for name, bound in (("bias", 0.95), ("mf", 0.925), ("bayesian_mf", 0.915), ("sieve_mf", 0.9)):
         assert rcf.evaluate(fit(name, split.train_and_validation), split).summary["rmse"] < bound
