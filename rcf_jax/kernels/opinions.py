@@ -27,6 +27,8 @@ _LEVELS_AT_ONCE = 8
 _SURELY_CLEAN = 0.03
 _STEADINESS = 10  # the ratings that the prior of a variance is worth
 _USUAL_NOISE = 0.5
+# A row of noise pulls its score to 0 with this weight. Tables that nothing held would overflow.
+_ANCHOR = 1e-3
 _CUT_STEP = 0.7  # of a whole Fisher step
 _MIN_GAP = 1e-3  # between cuts
 _RESOLUTION = 1e-6  # of a difference of two probabilities
@@ -79,7 +81,7 @@ class Found(NamedTuple):
     """What one draw says of the ratings.
 
     Attributes:
-        opinions: With a weight of 0 in the rows that were drawn as noise.
+        opinions: With next to no weight in the rows that were drawn as noise.
         suspicion: [rows] The probability that noise changed the rating.
         grade_scores: [grades] The mean opinion behind each grade.
         loss: The mean of −log p(rating).
@@ -123,7 +125,8 @@ def draw(
     by_noise = level * chance
     evidence = by_noise + (1 - level) * likelihood
     posterior = by_noise / evidence
-    kept = rows.weight * (jax.random.uniform(keys[1], posterior.shape) >= posterior)
+    is_honest = jax.random.uniform(keys[1], posterior.shape) >= posterior
+    kept = rows.weight * is_honest
 
     honest, squares = _by_user(rows, len(levels), jnp.stack([kept, kept * errors**2], axis=1)).T
     squares *= noise / precisions
@@ -137,9 +140,10 @@ def draw(
     total = _STEADINESS * _USUAL_NOISE + (squares * precisions).sum()
     noise = total / gibbs.chi_square(_STEADINESS + honest.sum(), keys[4])
 
-    opinions, weights = scores + errors / sharpness, kept * take(precisions, rows.user)
+    opinions = scores + errors / sharpness
+    weights = jnp.where(is_honest, take(precisions, rows.user), _ANCHOR) * rows.weight
     found = Found(
-        opinions=gibbs.Observed(opinions, weights, noise),
+        opinions=gibbs.Observed(is_honest * opinions, weights, noise),
         # Noise that drew the honest grade has changed nothing.
         suspicion=posterior * jnp.maximum(1 - likelihood, 0),
         grade_scores=_by_grade(rows, rows.weight * opinions) / _by_grade(rows, rows.weight),

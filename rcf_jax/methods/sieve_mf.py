@@ -20,6 +20,8 @@ from rcf_jax.objectives.losses import Params
 from rcf_jax.settings import setting
 from rcf_jax.training.phases import Phase, State, copy_of
 
+# Heavier rows would be fitted so closely that the light ones looked like noise.
+_MAX_WEIGHT = 2
 _PAIRS_AT_ONCE = 2048  # their rows stay in a CPU's cache
 
 
@@ -116,7 +118,7 @@ class SieveMF(chains.ChainMethod, SiftingMethod):
             user=np.repeat(np.arange(data.shape[0], dtype=np.int32), np.diff(pairs.indptr)),
             item=pairs.indices,
             grade=grades.numbers(data.ratings.data),
-            weight=weights_of(data).data,
+            weight=np.minimum(weights_of(data).data, _MAX_WEIGHT),
             chances=grades.chances,
             marks=(grades.ratings - mean) / unit,
             widths=np.diff(grades.edges) / unit,

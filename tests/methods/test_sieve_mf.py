@@ -107,6 +107,17 @@ def test_a_noisy_user_gets_the_bias_estimate_for_an_unrated_item(noisy):
     np.testing.assert_allclose(found, np.clip(base.mean + base.user_bias, 1, 5), atol=1e-3)
 
 
+def test_very_uneven_weights_do_not_make_light_rows_look_like_noise(stars):
+    weight = np.random.default_rng(0).lognormal(0, 1.5, len(stars.train)).astype(np.float32)
+    model = fit(stars.train.replace(weight=weight))
+    assert model.method.sifted(model.params).rows.mean() < 0.02
+
+
+def test_a_chain_that_takes_every_row_for_noise_stays_finite(pairs):
+    data = pairs("a:w,x,y,z b:x c:x,y d:w,y,z").replace(rating=np.arange(10, dtype="f") % 3)
+    assert np.abs(fit(data, dim=8, epochs=300, seed=9).params["users"]).max() < 30
+
+
 def test_likes_and_dislikes(stars):
     train, test = (x.replace(rating=np.float32(x.rating == 5)) for x in (stars.train, stars.test))
     assert rmse(fit(train), test) < rmse(fit(train, "bayesian_mf"), test)
