@@ -26,7 +26,7 @@ _LEVELS_AT_ONCE = 8
 # likelihood alone would make every eccentric a little noisy.
 _SURELY_CLEAN = 0.03
 _STEADINESS = 10  # the ratings that the prior of a variance is worth
-_USUAL_NOISE = 0.5
+_USUAL_NOISE = 0.5  # what the prior of the common variance expects
 # A row of noise pulls its score to 0 with this weight. Tables that nothing held would overflow.
 _ANCHOR = 1e-3
 _CUT_STEP = 0.7  # of a whole Fisher step
@@ -60,8 +60,8 @@ class Habits(NamedTuple):
     Attributes:
         cuts: [grades + 1]
         noise: The common variance of an opinion.
-        precisions: [users] What each user's variance is that, divided by.
-        levels: [users]
+        precisions: [users] A user's own variance is `noise` divided by this.
+        levels: [users] The chance that a rating of theirs is noise.
         shares: The share of users at each possible level, which is the prior of `levels`.
     """
 
@@ -169,8 +169,8 @@ def draw_levels(
 ) -> tuple[jax.Array, jax.Array]:
     """Each user's level, and the `shares` after a step of EM.
 
-    `odds` is how much likelier each rating is as noise. Which rows are noise is summed out, since a
-    chain that is told them takes hundreds of sweeps to bring a level down.
+    `odds` is how much likelier each rating is as noise. Which rows are noise is summed out, so a
+    level is not tied to the last draw of those.
     """
 
     def fit(levels: jax.Array) -> jax.Array:

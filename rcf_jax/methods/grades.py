@@ -42,6 +42,8 @@ class Grades(NamedTuple):
             last = np.intersect1d(last, np.r_[by_count, by_value])
         margin = (scale.step or 0) / 2 if len(values) > 1 else 1
         inner = (values[last] + values[last + 1]) / 2
+        # A rating half way between two steps may leave one of them empty.
+        inner = inner[np.flatnonzero(np.bincount(np.searchsorted(inner, ratings)))[:-1]]
         edges = np.r_[scale.low - margin, inner, scale.high + margin]
         grade = np.searchsorted(inner, ratings)
         totals = np.bincount(grade, weights)

@@ -1,5 +1,7 @@
 """Sieve for ratings, on data whose noise and structure are known."""
 
+import functools
+
 import jax
 import numpy as np
 import pandas as pd
@@ -10,6 +12,8 @@ from rcf_jax.corruption.noise import Redrawn
 from rcf_jax.kernels.rows import whole
 from rcf_jax.methods import grades
 from rcf_jax.metrics import detection
+from rcf_jax.training import loop
+from rcf_jax.training.checkpoints import Checkpoints
 
 
 def fit(data, name="sieve_mf", **settings):
@@ -18,12 +22,11 @@ def fit(data, name="sieve_mf", **settings):
 
 
 def predictions(model, rows):
-    frame = rows.to_frame()
-    return model.predict(frame["user"], frame["item"])
+    return model.predict(*rows.to_frame()[["user", "item"]].to_numpy().T)
 
 
 def rmse(model, rows):
-    return np.sqrt(np.mean((predictions(model, rows) - rows.rating) ** 2))
+    return np.linalg.norm(predictions(model, rows) - rows.rating) / len(rows) ** 0.5
 
 
 def split_of(user, item, rating):
@@ -94,6 +97,23 @@ def test_what_was_rated_tells_how():
     assert rmse(fit(split.train), split.test) < 0.92 * rmse(without, split.test)
 
 
+def test_a_resumed_chain_equals_an_unbroken_one(noisy, tmp_path, same_weights):
+    data = noisy.data
+    method = rcf.METHODS["sieve_mf"](dim=4, epochs=5).suited_to(data)
+    start = functools.partial(method.init, data)
+    train = functools.partial(loop.train, method.phases(data), start, data, jax.random.key(0))
+
+    def interrupt(phase, epoch):
+        if epoch.epoch == 4:
+            raise KeyboardInterrupt
+
+    checkpoints = Checkpoints(tmp_path, min_seconds=0)
+    with pytest.raises(KeyboardInterrupt):
+        train(checkpoints=checkpoints, report=interrupt)
+    assert checkpoints.latest()["epoch"] == 3
+    same_weights(train(checkpoints=checkpoints).params, train().params)
+
+
 def test_gradients_see_the_predictions(stars, model):
     scores = jax.jit(model.method.differentiable_scores)(model.params, whole(stars.train.ratings))
     expected = np.clip(scores, 1, 5)[stars.test.user, stars.test.item]
@@ -134,6 +154,11 @@ def test_a_step_that_nobody_uses_goes_to_its_neighbours():
     np.testing.assert_allclose(found.ratings, [0.5, 1, 2, 2.5])
     np.testing.assert_allclose(found.shares, [1 / 8, 3 / 8, 3 / 8, 1 / 8])
     np.testing.assert_allclose(found.chances, [0.2, 0.3, 0.3, 0.2])
+
+
+def test_a_rating_between_two_steps_leaves_no_grade_empty():
+    found = grades.Grades.of(np.float32([1, 2, 4, 5] * 50 + [2.5]), np.ones(201))
+    np.testing.assert_allclose(found.ratings, [1, 2.01, 4, 5], atol=1e-3)
 
 
 def test_a_long_tailed_scale_keeps_its_bulk_and_its_tail_apart():
