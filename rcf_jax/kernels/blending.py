@@ -48,7 +48,7 @@ def _summed(
     sources, shares = list(map(_whole_rows, scorers)), np.array(weights, np.float32)
 
     def scores(rows: Rows) -> jax.Array:
-        return _add([source(rows) for source in sources], shares, standardise)
+        return added([source(rows) for source in sources], shares, standardise)
 
     first = scorers[0]
     items = first.items if isinstance(first, BlockScorer) else len(first.items)
@@ -69,7 +69,7 @@ def _affine(queries: jax.Array, table: jax.Array, bias: jax.Array) -> jax.Array:
 
 
 @functools.partial(jax.jit, static_argnames="standardise")
-def _add(blocks: list[jax.Array], weights: jax.Array, standardise: bool) -> jax.Array:
+def added(blocks: list[jax.Array], weights: jax.Array, standardise: bool) -> jax.Array:
     total = jnp.zeros(blocks[0].shape, jnp.float32)
     for weight, block in zip(weights, blocks, strict=True):
         block = block.astype(jnp.float32)

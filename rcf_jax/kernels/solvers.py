@@ -61,6 +61,12 @@ def inverse(matrix: jax.Array) -> jax.Array:
     return jnp.block([[top, side.T], [side, bottom]])
 
 
+@jax.jit
+def item_weights(precision: jax.Array) -> jax.Array:
+    """EASE's W, from the inverse of the penalised Gram matrix."""
+    return jnp.where(jnp.eye(len(precision), dtype=bool), 0, -precision / jnp.diag(precision))
+
+
 class _Search(NamedTuple):
     steps: jax.Array
     solution: jax.Array

@@ -18,6 +18,7 @@ from rcf_jax.methods import (  # noqa: F401
     popular,
     rating,
     recvae,
+    sieve,
     sieve_mf,
     vaegan,
     vampvae,

@@ -55,6 +55,4 @@ class EASE(Method):
 
 @functools.partial(outer_jit, donate_argnames="gram")
 def _weights(gram: jax.Array, penalty: float) -> jax.Array:
-    on_diagonal = jnp.eye(len(gram), dtype=bool)
-    precision = solvers.inverse(gram + penalty * on_diagonal)
-    return jnp.where(on_diagonal, 0, -precision / jnp.diag(precision))
+    return solvers.item_weights(solvers.inverse(gram + penalty * jnp.eye(len(gram))))

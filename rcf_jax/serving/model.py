@@ -21,8 +21,9 @@ from rcf_jax.kernels.selection import Lists
 from rcf_jax.methods.method import Method
 from rcf_jax.methods.popular import Popular, count_users
 from rcf_jax.methods.rating import RatingScorer
+from rcf_jax.methods.sieve import Sieve
 from rcf_jax.objectives.losses import Params
-from rcf_jax.serving import storage
+from rcf_jax.serving import storage, tastes
 from rcf_jax.settings import checked
 
 Fallback = Literal["popular"] | None
@@ -171,6 +172,37 @@ class Model:
         )
         return self.scorer.clip(middle - margin), self.scorer.clip(middle + margin)
 
+    def tastes(
+        self, user: Any = None, k: int = 5, *, history: Any = None, at_most: int = 4
+    ) -> pd.DataFrame:
+        """The separate tastes of one user, or of a bare `history`. It needs a `sieve`.
+
+        Returns:
+            For each `taste`, with its `share` of the history, the `k` items most typical of it
+            (`seen` is true), and the `k` that it alone would recommend, each by `rank`.
+        """
+        if not isinstance(self.method, Sieve):
+            raise InputError(f"{self.method.name} does not tell tastes apart. Use sieve.")
+        k, at_most = (checked(*x, int, at_least=1) for x in (("k", k), ("at_most", at_most)))
+        names, numbers, recent = self._audience(user, history, None)
+        if len(names) != 1:
+            raise InputError("tastes takes one person. Give a user, a history, or both.")
+        told, ids = _rows_of(self._inputs, numbers, recent), self.history.item_ids
+        if not told.nnz:
+            raise InputError(f"User {names[0]} has no positive row, and so no taste to show.")
+        vectors, trust = self.method.described(self.params, told, numbers)
+        groups, tables = tastes.divided(vectors, trust, at_most), []
+        seen = ids[_rows_of(self.history.seen, numbers, recent).indices]
+        for number, group in enumerate(groups, 1):
+            own = told.indices[group]
+            new = ids.numbers(self.recommend(history=ids[own], k=k, block=seen)["item"])
+            share = trust[group].sum() / trust[np.concatenate(groups)].sum()
+            for is_seen, items in ((True, own[:k]), (False, new)):
+                columns = {"rank": np.arange(len(items)) + 1, **self._named(items)}
+                table = pa.table(columns).to_pandas()
+                tables.append(table.assign(taste=number, share=share, seen=is_seen))
+        return pd.concat(tables, ignore_index=True)[["taste", "share", "seen", *columns]]
+
     def _pairs(self, users: Any, items: Any) -> tuple[np.ndarray, ...]:
         """The numbers of each pair. All unknown ids have the number after the last."""
         sides = ("user", self.history.user_ids, users), ("item", self.history.item_ids, items)
@@ -264,16 +296,13 @@ class Model:
 
     def _table(self, names: pa.Array, lists: Lists) -> pa.Table:
         row, place = np.nonzero(lists.used)
-        items = lists.items[row, place]
-        columns = {
-            "user": names.take(row),
-            "item": self.history.item_ids[items],
-            "rank": place + 1,
-            "score": lists.scores[row, place],
-        }
-        if self.history.titles is not None:
-            columns["title"] = self.history.titles.take(items)
-        return pa.table(columns)
+        named = self._named(lists.items[row, place])
+        columns = {"user": names.take(row), "item": named["item"], "rank": place + 1}
+        return pa.table(columns | {"score": lists.scores[row, place]} | named)
+
+    def _named(self, items: np.ndarray) -> dict[str, pa.Array]:
+        titles = {} if self.history.titles is None else {"title": self.history.titles.take(items)}
+        return {"item": self.history.item_ids[items]} | titles
 
 
 def restore(folder: PathLike, method: type[Method] | None = None) -> Model:
