@@ -54,7 +54,8 @@ def cover(matrix: sparse.csr_array, size: int) -> list[Block]:
     # Adding the mean degree keeps small islands from taking the singular vectors.
     scaled = (matrix * (lengths + lengths.mean())[:, None] ** -0.5).tocsr()
     scaled = (scaled * (counts + counts.mean()) ** -0.5).tocsr()
-    places = randomized_svd(scaled, min(_MAP_WIDTH, *matrix.shape), random_state=0)[2].T
+    _, sizes, directions = randomized_svd(scaled, min(_MAP_WIDTH, *matrix.shape), random_state=0)
+    places = directions.T * sizes**2
     places /= np.linalg.norm(places, axis=1, keepdims=True) + 1e-12
 
     def around(core: np.ndarray) -> Block:
