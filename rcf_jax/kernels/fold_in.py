@@ -21,7 +21,7 @@ _MAX_USERS = 2**16  # that the regression is fitted on
 
 def fit(matrix: sparse.csr_array, users: Any, items: Any) -> dict[str, Any]:
     """The regression, and as `anchors` its prediction for each user at training."""
-    users, counts = np.asarray(users), np.diff(matrix.indptr)
+    users, counts = np.asarray(users), matrix.sum(axis=1)
     means = matrix @ np.asarray(items)
     means /= np.maximum(counts, 1, dtype=np.float32)[:, None]
     fitted = np.flatnonzero(counts)

@@ -17,18 +17,18 @@ from rcf_jax.objectives.reconstruction import shares
 class HiddenItems(struct.PyTreeNode):
     """−Σ value·log softmax over the hidden items, in which the visible ones do not compete.
 
-    Where a batch has fewer entries than there are items, the softmax is over those entries.
+    On a catalogue far larger than a batch, the batch's items stand in for all the rivals.
 
     Attributes:
         dropout: The share of each history that is hidden.
         code_noise: The standard deviation of the Gaussian around each code.
-        per_batch: [items] How often each is in a batch, on average.
+        batch_chance: [items] The chance that each is in a batch.
     """
 
     network: Tastes = struct.field(pytree_node=False)
     dropout: float
     code_noise: float
-    per_batch: Any
+    batch_chance: Any
 
     def __call__(self, params: Params, rows: Rows, key: jax.Array, progress: jax.Array) -> Losses:
         (hiding_key, key), weights = jax.random.split(key), params["network"]
@@ -38,9 +38,13 @@ class HiddenItems(struct.PyTreeNode):
         codes, is_entry = apply(self.network, weights, visible, noise), rows.value != 0
 
         rivals, place, stands_for = None, rows.item, jnp.ones(rows.width)
-        if len(rows.item) < rows.width:
-            rivals, place = rows.item, jnp.arange(len(rows.item))
-            stands_for = jnp.where(is_entry, 1 / take(self.per_batch, rivals), 0)
+        if 2 * len(rows.item) < rows.width:
+            rivals, entries = rows.item, jnp.arange(len(rows.item))
+            # An item's last entry stands for it, so that its own users can leave it out.
+            last = jnp.full(rows.width, 0).at[rivals].max(entries * is_entry)
+            place = take(last, rivals)
+            is_rival = is_entry & (place == entries)
+            stands_for = jnp.where(is_rival, 1 / take(self.batch_chance, rivals), 0)
         table, bias = apply(self.network, weights, rivals, method="outputs")
         logits = codes @ table.T + bias
         logits -= jax.lax.stop_gradient(logits.max(axis=1, keepdims=True))

@@ -131,6 +131,12 @@ def test_its_other_forms_recommend_within_a_taste(clean, settings):
     assert items.between(50, 59).all()
 
 
+@pytest.mark.parametrize("settings", [{"latent": 10**9}, {"block": 10**6}])
+def test_what_cannot_fit_is_refused(settings):
+    with pytest.raises(rcf.InputError, match=r"sieve needs [\d,]+ GB"):
+        fit(rcf.generate(users=10, items=10**6, rows=100), **settings)
+
+
 @pytest.mark.parametrize("phase", ["sift", "mirror"])
 def test_a_resumed_run_equals_an_unbroken_one(noisy, phase, tmp_path, same_weights):
     method = Sieve(rounds=2, epochs=2, **SMALL).suited_to(noisy)
@@ -162,14 +168,14 @@ def test_the_generator_plants_what_it_is_asked_among_trusted_rows(clean):
 
 @pytest.mark.parametrize("items", [12, 40])
 def test_the_loss_is_a_softmax_over_hidden_and_unseen_items(items):
-    """With 40 items the rivals are the batch's 16 entries, each standing for several."""
+    """With 40 items the rivals are the batch's 8 items, each standing for several."""
     network, key = Tastes(items, 4, 8, 0.5), jax.random.key(0)
     params = network.init(key, Rows.empty(items))["params"]
     trust = np.zeros((2, items), np.float32)
-    trust[0, :6], trust[1, 6:11] = [1, 0.5, 1, 0.2, 1, 1], [1, 1, 0.7, 1, 1]
-    rows, per_batch = whole(sparse.csr_array(trust)), np.linspace(0.2, 0.9, items)
+    trust[0, :6], trust[1, 3:8] = [1, 0.5, 1, 0.2, 1, 1], [1, 1, 0.7, 1, 1]
+    rows, chance = whole(sparse.csr_array(trust)), np.linspace(0.2, 0.9, items)
     rows = jax.tree.map(lambda each: each[:16], rows)
-    losses = HiddenItems(network, 0.5, 0.0, per_batch)({"network": params}, rows, key, 0.0)
+    losses = HiddenItems(network, 0.5, 0.0, chance)({"network": params}, rows, key, 0.0)
 
     is_hidden, hidden = np.asarray(losses.weight) > 0, np.zeros(trust.shape, bool)
     hidden[rows.row[is_hidden], rows.item[is_hidden]] = True
@@ -177,7 +183,7 @@ def test_the_loss_is_a_softmax_over_hidden_and_unseen_items(items):
     codes = network.apply({"params": params}, whole(sparse.csr_array(trust * ~hidden)))
     table, bias = network.apply({"params": params}, method="outputs")
     logits = np.asarray(codes @ table.T + bias)
-    unseen = 1 if items == 12 else trust.any(axis=0) / per_batch
+    unseen = 1 if items == 12 else trust.any(axis=0) / chance
     normaliser = special.logsumexp(logits, 1, np.where(trust > 0, hidden, unseen), keepdims=True)
     expected = (hidden * trust * (normaliser - logits)).sum() / 2
     assert losses.total() == pytest.approx(expected, rel=1e-4)

@@ -31,7 +31,7 @@ def summary(network: Tastes, params: Params, trust: sparse.csr_array) -> Params:
         bias[span] -= normalisers
 
     dispatch.run_all(encode, pack(by_item, np.arange(items), dispatch.block_height(items, users)))
-    folded = fold_in.fit(trust.sign(), outputs[0], codes)
+    folded = fold_in.fit(trust, outputs[0], codes)
     return jax.device_put({"users": outputs[0], "items": codes, "bias": bias, "fold_in": folded})
 
 

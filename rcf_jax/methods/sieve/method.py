@@ -13,6 +13,7 @@ from scipy import sparse
 
 from rcf_jax.corruption.planting import mean_trust
 from rcf_jax.data.interactions import Interactions
+from rcf_jax.errors import InputError
 from rcf_jax.kernels import blending, item_ridge
 from rcf_jax.kernels.batching import UserBatches
 from rcf_jax.kernels.compiling import outer_jit
@@ -29,9 +30,13 @@ from rcf_jax.objectives.adversarial import Exposed
 from rcf_jax.objectives.hidden_items import HiddenItems
 from rcf_jax.objectives.losses import Params
 from rcf_jax.settings import rounded, setting
+from rcf_jax.training import devices
 from rcf_jax.training.descent import descent
 from rcf_jax.training.phases import Phase, State
 from rcf_jax.training.updates import CosineAdam, Update
+
+_MAX_BATCH = 1024
+_COPIES_AT_PEAK = 5  # of a table, or of a block's Gram matrix
 
 # The two networks, and the matrix whose rows each one reads.
 _SIDES: dict[str, Callable[[sparse.csr_array], sparse.csr_array]] = {
@@ -65,7 +70,7 @@ def _linear_share(_: "Sieve", data: Interactions) -> float:
 def _batch_size(_: "Sieve", data: Interactions) -> int:
     """About 24 steps an epoch, and on many users up to 128, since a large batch has more rivals."""
     users = data.shape[0]
-    return int(np.clip(max(min(users / 24, 256), users / 128), 32, 1024))
+    return int(np.clip(max(min(users / 24, 256), users / 128), 32, _MAX_BATCH))
 
 
 def _epochs(sieve: "Sieve", data: Interactions) -> int:
@@ -139,6 +144,14 @@ class Sieve(GradientMethod, SiftingMethod):
         return params
 
     def phases(self, data: Interactions) -> list[Phase]:
+        cells = max(min(self.block, data.shape[1]) ** 2, sum(data.shape) * self.latent)
+        needed, limit = _COPIES_AT_PEAK * 4 * cells, devices.memory_limit()
+        if needed > limit:
+            raise InputError(
+                f"{self.name} needs {needed / 1e9:,.0f} GB with block={self.block} and "
+                f"latent={self.latent}, and there are {limit / 1e9:,.0f} GB. Lower them."
+            )
+
         def cover(data: Interactions) -> list[item_ridge.Block]:
             return item_ridge.cover(data.positives, self.block)
 
@@ -174,6 +187,10 @@ class Sieve(GradientMethod, SiftingMethod):
         return np.asarray(params["network"]["table"])[history.indices], trust[: history.nnz]
 
     @property
+    def idle_settings(self) -> dict[str, str]:
+        return super().idle_settings | ({} if self.rounds else {"choosiness": "with rounds=0"})
+
+    @property
     def _sides(self) -> list[str]:
         return list(_SIDES) if self.mirror_share else ["network"]
 
@@ -190,20 +207,21 @@ class Sieve(GradientMethod, SiftingMethod):
 
     def _descent(self, side: str, data: Interactions) -> Phase:
         """Trains one network on the trusted rows. The steps see no other parameters."""
-        turned, steps = _SIDES[side], math.ceil(data.shape[0] / self.batch_size)
-        counts = data.positives.sum(axis=int(side == "mirror"))
-        per_batch = np.maximum(counts, 1) / np.float32(steps)
-        objective = HiddenItems(self.network(len(counts)), self.dropout, self.code_noise, per_batch)
-        optimiser = CosineAdam(self.learning_rate, self.weight_decay)
-
-        def batches(data: Interactions) -> UserBatches:
-            matrix = turned(data.positives)
-            return UserBatches.of(matrix, math.ceil(matrix.shape[0] / steps))
+        turned, is_mirror = _SIDES[side], side == "mirror"
+        counts, height = data.positives.sum(axis=int(is_mirror)), data.shape[is_mirror]
+        steps = math.ceil(data.shape[0] / self.batch_size)
+        batch_size = min(math.ceil(height / steps), max(self.batch_size, _MAX_BATCH))
+        chance = 1 - (1 - batch_size / height) ** np.maximum(counts, 1, dtype=float)
+        network, optimiser = (
+            self.network(len(counts)),
+            CosineAdam(self.learning_rate, self.weight_decay),
+        )
+        objective = HiddenItems(network, self.dropout, self.code_noise, chance.astype(np.float32))
 
         inner = descent(
             side,
             Update(self.robust(objective), optimiser, self.weighting(), precision=self.precision),
-            batches=batches,
+            batches=lambda data: UserBatches.of(turned(data.positives), batch_size),
             epochs=self.epochs,
             keep="last",
             validate_every=self.epochs,
@@ -263,6 +281,6 @@ def _scores(sieve: Sieve, params: Params, tables: Params, rows: Rows) -> jax.Arr
     table, bias = tables["outputs"]
     logits = apply(sieve.network(rows.width), params["network"], trusted) @ table.T + bias
     if "audiences" in params:
-        logits += sieve.mirror_share * (audiences.logits(params["audiences"], rows) - logits)
+        logits += sieve.mirror_share * (audiences.logits(params["audiences"], trusted) - logits)
     shares = jnp.array([sieve.linear_share, 1 - sieve.linear_share])
     return blending.added([linear, logits], shares, standardise=True)
