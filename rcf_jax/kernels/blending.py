@@ -45,7 +45,7 @@ def _summed(
     scorers: Sequence[RowScorer], weights: Sequence[float], standardise: bool
 ) -> tuple[Callable[[Rows], jax.Array], int, int]:
     """The fields of a `BlockScorer`."""
-    sources, shares = list(map(_whole_rows, scorers)), np.array(weights, np.float32)
+    sources, shares = list(map(whole_rows, scorers)), np.array(weights, np.float32)
 
     def scores(rows: Rows) -> jax.Array:
         return added([source(rows) for source in sources], shares, standardise)
@@ -55,7 +55,7 @@ def _summed(
     return scores, items, max(getattr(scorer, "working_width", 0) for scorer in scorers)
 
 
-def _whole_rows(scorer: RowScorer) -> Callable[[Rows], Any]:
+def whole_rows(scorer: RowScorer) -> Callable[[Rows], Any]:
     if isinstance(scorer, BlockScorer):
         return scorer.scores
     # `FactorScorer.scores` would copy the table for every block.

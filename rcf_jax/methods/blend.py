@@ -8,6 +8,7 @@ from rcf_jax.data.interactions import Interactions
 from rcf_jax.errors import InputError
 from rcf_jax.kernels import blending
 from rcf_jax.kernels.scoring import Scorer
+from rcf_jax.methods.grades import CurvedScorer
 from rcf_jax.methods.method import METHODS, Method, method_of, register
 from rcf_jax.methods.rating import RatingScorer
 from rcf_jax.objectives.losses import Params
@@ -124,6 +125,7 @@ def _member_of(given: Any) -> Method:
 
 def _row_scorer(member: Method, scorer: Scorer) -> blending.RowScorer:
     inner = scorer.unclipped if isinstance(scorer, RatingScorer) else scorer
+    inner = inner.by_rows if isinstance(inner, CurvedScorer) else inner
     if not isinstance(inner, blending.RowScorer):
         raise InputError(
             f"{member.name} gives no whole rows of scores, so it cannot be blended. "

@@ -7,9 +7,10 @@ import numpy as np
 from scipy import sparse, special
 
 from rcf_jax.data.scale import Scale
+from rcf_jax.kernels import blending
 from rcf_jax.kernels.opinions import FAR
-from rcf_jax.kernels.rows import own
-from rcf_jax.kernels.scoring import Request, Scorer
+from rcf_jax.kernels.rows import Rows, own
+from rcf_jax.kernels.scoring import BlockScorer, FactorScorer, Request
 from rcf_jax.kernels.selection import Lists
 
 _MAX_GRADES = 40
@@ -116,8 +117,18 @@ class Curve(NamedTuple):
 class CurvedScorer:
     """Turns another scorer's scores into ratings. The curve rises, so lists keep their order."""
 
-    straight: Scorer
+    straight: FactorScorer
     curve: Curve
+
+    @property
+    def by_rows(self) -> BlockScorer:
+        """The same ratings a whole row at a time, as a blend takes them."""
+        straight, curve = blending.whole_rows(self.straight), self.curve
+
+        def scores(rows: Rows) -> np.ndarray:
+            return curve.ratings(own(curve.pulls, rows.user)[:, None], np.asarray(straight(rows)))
+
+        return BlockScorer(scores, len(self.straight.items))
 
     def top_k(self, request: Request, k: int, block_size: int | None = None) -> Lists:
         lists = self.straight.top_k(request, k, block_size)

@@ -16,7 +16,7 @@ from rcf_jax.methods.gradient import GradientMethod
 from rcf_jax.methods.mf import MF
 from rcf_jax.training import descent
 
-QUICK = {"latent": 16, "dim": 8, "mlp_dim": 8, "width": 32, "components": 5}
+QUICK = {"rounds": 2, "latent": 16, "dim": 8, "mlp_dim": 8, "width": 32, "components": 5}
 
 
 def quick(name):
@@ -68,6 +68,18 @@ def test_a_bare_history_is_personalised(name, model):
             or model.method.predicts_ratings
             or items.between(first, first + 19).sum() >= 3
         )
+
+
+def test_it_can_be_a_member_of_a_blend(name, model):
+    if name == "blend":
+        pytest.skip("blends do not nest")
+    twice = rcf.METHODS["blend"](members=[model.method] * 2, weights=(1, 3))
+    params = dict.fromkeys(twice.by_label, model.params)
+    blended = dataclasses.replace(model, method=twice, params=params)
+    expected = model.predict(7, range(1, 161))
+    if not twice.predicts_ratings:
+        expected = (expected - expected.mean()) / expected.std()
+    np.testing.assert_allclose(blended.predict(7, range(1, 161)), expected, atol=2e-3)
 
 
 def test_a_saved_model_is_the_same_after_a_move(model, tmp_path):

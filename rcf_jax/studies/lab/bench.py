@@ -24,6 +24,7 @@ from rcf_jax.studies.lab.suite import Suite, Trial
 from rcf_jax.training import hosts
 
 _KEY_LENGTH = 16
+_MEASURES = 2  # raised when a cell gains a measure, so that all cover the same seeds
 
 
 class Subject(NamedTuple):
@@ -160,7 +161,7 @@ class Bench:
         )
 
     def _kept(self, compute: Callable[[], Any], *job: Any) -> Any:
-        name = workfolder.digest([self._rows, self.seed, *job], _KEY_LENGTH)
+        name = workfolder.digest([_MEASURES, self._rows, self.seed, *job], _KEY_LENGTH)
         workfolder.shared({"run": name})
         path = self.folder / "cells" / f"{name}.json"
         if not path.exists():
