@@ -56,9 +56,10 @@ def test_it_finds_the_noisy_rows_and_each_users_level(model, clean, noisy):
     assert rows.mean() == pytest.approx(is_noise.mean(), abs=0.06)
 
 
-def test_it_finds_little_noise_in_clean_rows(clean):
+def test_it_finds_little_noise_in_clean_rows_and_trains_on_them_in_full(clean):
     model = fit(clean, epochs=1)
-    assert model.method.sifted(model.params).rows.mean() < 0.05
+    assert 0 < model.method.sifted(model.params).rows.mean() < 0.05
+    assert (model.params["trust"]["data"] == 1).all()
 
 
 def test_the_audit_gives_the_models_probabilities(model, noisy, trainings):

@@ -58,7 +58,7 @@ def play(
         sparse.vstack([observed, planted.histories], format="csr"),
         np.concatenate([np.arange(trust.shape[0]), planted.users]),
     )
-    linear, scores = item_ridge.solve(problem(trust, penalty), blocks, both)
+    linear, scores = item_ridge.solve(_problem(trust, penalty), blocks, both)
     shares = _shares(trust, both)
 
     critic, losses = _taught(params["critic"], planted, Evidence(scores[rows:], shares[rows:]), key)
@@ -70,7 +70,25 @@ def play(
     return params | new | {"linear": linear}, losses
 
 
-def problem(trust: sparse.csr_array, penalty: float) -> item_ridge.Problem:
+def settled(
+    params: Params, blocks: list[item_ridge.Block], penalty: float, tolerance: float
+) -> Params:
+    """Keeps the last trust as `verdicts`, and heeds it less where little noise was found.
+
+    On clean data the critic still doubts about a tenth of the rows, and those say much about taste.
+    """
+    trust = from_arrays(params["trust"])
+    params, found = params | {"verdicts": trust.data}, 1 - float(trust.data.mean())
+    if found > 2 * tolerance:
+        return params
+    heed = max(found / tolerance - 1, 0) if found else 0
+    trust = with_values(trust, 1 - heed * (1 - trust.data))
+    nobody = item_ridge.Queries(trust[:0], np.arange(0))
+    linear, _ = item_ridge.solve(_problem(trust, penalty), blocks, nobody)
+    return params | {"trust": as_arrays(trust), "linear": linear}
+
+
+def _problem(trust: sparse.csr_array, penalty: float) -> item_ridge.Problem:
     """Noisy users and long histories weigh less, and popular items are held more firmly."""
     lengths, cleanness = trust.sum(axis=1, dtype=float), mean_trust(trust)
     weights = cleanness / np.sqrt(np.maximum(lengths, 1))

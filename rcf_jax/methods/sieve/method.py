@@ -18,7 +18,7 @@ from rcf_jax.kernels import blending, item_ridge
 from rcf_jax.kernels.batching import UserBatches
 from rcf_jax.kernels.compiling import outer_jit
 from rcf_jax.kernels.neighbours import from_arrays
-from rcf_jax.kernels.rows import Rows, pack, padded
+from rcf_jax.kernels.rows import Rows, pack, padded, with_values
 from rcf_jax.kernels.scoring import BlockScorer
 from rcf_jax.methods.gradient import GradientMethod
 from rcf_jax.methods.method import register
@@ -87,6 +87,8 @@ class Sieve(GradientMethod, SiftingMethod):
     Attributes:
         rounds: Of the game between the generator and the critic. With 0, every row is trusted.
         choosiness: How strongly the generator prefers the users who look clean.
+        tolerance: If the critic doubts at most this share of all rows, they are taken to be meant,
+            and are trained on in full. From twice the share, its verdicts hold as they are.
         penalty: The item-item regression's ridge.
         block: The most items that it solves together.
         linear_share: Its share of the standardised score.
@@ -106,6 +108,7 @@ class Sieve(GradientMethod, SiftingMethod):
         "critic": {"rounds": 0},
         "game": {"rounds": 1},
         "choosiness": {"choosiness": 0},
+        "tolerance": {"tolerance": 0},
         "linear": {"linear_share": 0},
         "mirror": {"mirror_share": 0},
         "residual": {"hidden": 0},
@@ -115,6 +118,7 @@ class Sieve(GradientMethod, SiftingMethod):
 
     rounds: int = setting(5, at_least=0)
     choosiness: float = setting(_choosiness, at_least=0, below=100)
+    tolerance: float = setting(0.1, at_least=0)
     penalty: float = setting(_penalty, above=0, search=(20, 5000))
     block: int = setting(4096, at_least=2)
     linear_share: float = setting(_linear_share, at_least=0, below=1, search=(0.03, 0.5))
@@ -175,8 +179,8 @@ class Sieve(GradientMethod, SiftingMethod):
         return BlockScorer(functools.partial(_scores, self, params, tables), len(tables["shares"]))
 
     def sifted(self, params: Params) -> Sifted:
-        trust = from_arrays(params["trust"])
-        return Sifted(trust.sign(), 1 - trust.data, 1 - mean_trust(trust))
+        real = with_values(from_arrays(params["trust"]), np.asarray(params["verdicts"]))
+        return Sifted(real.sign(), 1 - real.data, 1 - mean_trust(real))
 
     def described(
         self, params: Params, history: sparse.csr_array, user: np.ndarray
@@ -188,7 +192,8 @@ class Sieve(GradientMethod, SiftingMethod):
 
     @property
     def idle_settings(self) -> dict[str, str]:
-        return super().idle_settings | ({} if self.rounds else {"choosiness": "with rounds=0"})
+        names = () if self.rounds else ("choosiness", "tolerance")
+        return super().idle_settings | dict.fromkeys(names, "with rounds=0")
 
     @property
     def _sides(self) -> list[str]:
@@ -197,13 +202,12 @@ class Sieve(GradientMethod, SiftingMethod):
     def _round(
         self, state: State, blocks: list[item_ridge.Block], key: jax.Array
     ) -> tuple[State, Any]:
+        params, losses, epoch = state.params, np.zeros(0), state.epoch + 1
         if self.rounds:
-            params, losses = game.play(state.params, blocks, self.penalty, self.choosiness, key)
-            return State(params, (), state.epoch + 1), losses
-        trust = from_arrays(state.params["trust"])
-        nobody = item_ridge.Queries(trust[:0], np.arange(0))
-        linear, _ = item_ridge.solve(game.problem(trust, self.penalty), blocks, nobody)
-        return State(state.params | {"linear": linear}, (), 1), np.zeros(0)
+            params, losses = game.play(params, blocks, self.penalty, self.choosiness, key)
+        if epoch >= self.rounds:
+            params = game.settled(params, blocks, self.penalty, self.tolerance)
+        return State(params, (), epoch), losses
 
     def _descent(self, side: str, data: Interactions) -> Phase:
         """Trains one network on the trusted rows. The steps see no other parameters."""
