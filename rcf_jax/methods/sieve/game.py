@@ -48,7 +48,7 @@ def play(
     penalty: float,
     choosiness: float,
     key: jax.Array,
-) -> tuple[Params, jax.Array]:
+) -> tuple[Params, Any]:
     """One round's parameters, with the item-item model as `linear`, and the critic's losses."""
     trust, (seed_key, key) = from_arrays(params["trust"]), jax.random.split(key)
     seed = np.asarray(jax.random.bits(seed_key, (2,)))
