@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import jax
 from scipy import sparse
@@ -16,6 +16,22 @@ from rcf_jax.objectives.losses import Params
 from rcf_jax.registers import entering, name_in
 from rcf_jax.settings import Settings, looked_up
 from rcf_jax.training.phases import Phase
+
+
+class Remark(NamedTuple):
+    """A sentence that a method adds to an explanation.
+
+    Attributes:
+        kind: What sort of evidence it is, such as "aspect" or "review".
+        subject: What it is about, such as the aspect's name.
+        strength: How much it counts, on a scale of the method's own.
+        text: The sentence.
+    """
+
+    kind: str
+    subject: str
+    strength: float
+    text: str
 
 
 class Method(Settings, abc.ABC):
@@ -55,6 +71,17 @@ class Method(Settings, abc.ABC):
     def inputs(self, history: Interactions) -> sparse.csr_array:
         """What its scorer is told of each user."""
         return history.ratings if self.predicts_ratings else history.positives
+
+    def remarks(
+        self, params: Params, history: Interactions, user: int, item: int
+    ) -> Sequence[Remark]:
+        """What it can say of a score besides the items behind it. A stranger is `user` -1."""
+        return ()
+
+    @property
+    def saved_side(self) -> tuple[str, ...]:
+        """The tables of side data that a saved model keeps, by their names in `SideData`."""
+        return ()
 
     @property
     def name(self) -> str:
