@@ -16,6 +16,9 @@ _LOAD = (
     flags.DEFINE_string("validation", None, "Your own validation rows."),
     flags.DEFINE_string("test", None, "Your own test rows."),
     flags.DEFINE_string("titles", None, "A file of item ids and titles."),
+    flags.DEFINE_string("user_features", None, "A file of user ids and what is known of each."),
+    flags.DEFINE_string("item_features", None, "A file of item ids and what is known of each."),
+    flags.DEFINE_string("aspects", None, "A file of user, item, aspect, opinion and polarity."),
     flags.DEFINE_string("format", None, "The files' format, where it cannot be recognised."),
     flags.DEFINE_string("encoding", "utf-8", "The encoding of text files."),
     flags.DEFINE_string(

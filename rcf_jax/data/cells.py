@@ -19,7 +19,7 @@ def parse_text(column: Column) -> pa.ChunkedArray:
         values = cells.to_numpy()
         is_exact = np.abs(values) < 2.0 ** (np.finfo(values.dtype).nmant + 1)
         is_valid = is_exact & (values == np.rint(values)) | cells.is_null().to_numpy()
-        _require(column, is_valid, "text or an exact whole number", "Pass the column as text.")
+        require(column, is_valid, "text or an exact whole number", "Pass the column as text.")
         cells = cells.cast(pa.int64())
     try:
         return cells if _is_text(cells) else cells.cast(pa.large_string())
@@ -31,7 +31,7 @@ def parse_ids(column: Column) -> pa.ChunkedArray:
     """The cells as text, none of it empty."""
     ids = parse_text(column)
     if ids.null_count or pc.min(pc.binary_length(ids)).as_py() == 0:
-        _require(column, pc.binary_length(ids).to_numpy() > 0, "an id")
+        require(column, pc.binary_length(ids).to_numpy() > 0, "an id")
     return ids
 
 
@@ -42,23 +42,36 @@ def parse_values(column: Column, role: str) -> np.ndarray:
         values = _seconds(column)
         is_valid, wanted = np.isfinite(values), "a number or an ISO date such as 2024-01-31"
     elif role == "label":
-        values = _numbers(column)
+        values = parse_numbers(column)
         is_valid, wanted = np.isin(values, (-1, 0, 1)), "a 0/1 label"
         values = values > 0
     else:
         with np.errstate(over="ignore"):
-            values = _numbers(column).astype(np.float32)
+            values = parse_numbers(column).astype(np.float32)
         is_valid, wanted = np.isfinite(values), f"a numeric {role}"
         if role == "weight":
             is_valid, wanted = is_valid & (values >= 0), "a weight of 0 or more"
         elif role == "count":  # a fraction is likelier to be thousands, written as 1.200
             is_valid &= (values >= 0) & (values == np.rint(values))
             wanted = "a whole count of 0 or more"
-    _require(column, is_valid, wanted, remedy)
+    require(column, is_valid, wanted, remedy)
     return values
 
 
-def _require(column: Column, is_valid: np.ndarray, *wanted_and_remedy: str) -> None:
+def parse_prose(column: Column) -> pa.ChunkedArray:
+    """The cells if they are text. Numbers and nested values are no one's words, and are null."""
+    cells = _plain(column.cells)
+    return cells if _is_text(cells) else pa.chunked_array([pa.nulls(len(cells), pa.string())])
+
+
+def parse_votes(column: Column) -> np.ndarray:
+    """Helpful votes: a number, or Amazon's [helpful, all]. An empty cell has none."""
+    cells = column.cells
+    cells = pc.list_element(cells, 0) if pa.types.is_list(cells.type) else cells
+    return np.nan_to_num(parse_numbers(Column(column.table, column.position, cells)))
+
+
+def require(column: Column, is_valid: np.ndarray, *wanted_and_remedy: str) -> None:
     if not is_valid.all():
         raise column.error(int(np.argmin(is_valid)), *wanted_and_remedy)
 
@@ -83,7 +96,7 @@ def _floats(cells: pa.ChunkedArray) -> np.ndarray:
     return values
 
 
-def _numbers(column: Column) -> np.ndarray:
+def parse_numbers(column: Column) -> np.ndarray:
     """float64, with NaN for a cell that is not a number."""
     with contextlib.suppress(pa.ArrowException):
         return _floats(_plain(column.cells))
@@ -96,7 +109,7 @@ def _numbers(column: Column) -> np.ndarray:
     has_comma = pc.and_(is_number, pc.match_substring(text, ",")).fill_null(False)
     if pc.all(pc.match_substring_regex(text.filter(has_comma), r"^-?[1-9]\d{0,2},\d{3}$")).as_py():
         remedy = "Write numbers with a decimal point and no thousands separator."
-        _require(column, ~has_comma.to_numpy(), "plainly a fraction or thousands", remedy)
+        require(column, ~has_comma.to_numpy(), "plainly a fraction or thousands", remedy)
     return _floats(pc.if_else(is_number, pc.replace_substring(text, ",", "."), None))
 
 
@@ -105,7 +118,7 @@ def _seconds(column: Column) -> np.ndarray:
     cells = _plain(column.cells)
     is_dated = pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type)
     if not is_dated and (not _is_text(cells) or NUMBER.fullmatch(cells[0].as_py() or "")):
-        return _in_seconds(_numbers(column))
+        return _in_seconds(parse_numbers(column))
     for zone in (None, "UTC"):
         with contextlib.suppress(pa.ArrowException):
             return _floats(cells.cast(pa.timestamp("us", zone), safe=False).cast(pa.int64())) / 1e6

@@ -110,7 +110,7 @@ def _open_file(path: pathlib.Path, options: ReadOptions) -> Table | None:
     is_json = re.search(r'^\s*(\{\s*"|\[\s*\{)', "".join(head[:5]), re.MULTILINE)
     if options.format == "jsonl" or (is_json and not options.format):
         return _json_table(path, options.encoding)
-    return delimited_table(path, head, options)
+    return options.unfold(path, head, options.encoding) or delimited_table(path, head, options)
 
 
 def _parquet_table(path: pathlib.Path) -> Table | None:

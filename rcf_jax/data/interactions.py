@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from scipy import sparse
 
 from rcf_jax.data.scale import Scale
-from rcf_jax.data.vocabulary import Vocabulary
+from rcf_jax.data.side import OF_PAIRS, SideData
+from rcf_jax.data.vocabulary import UNKNOWN, Vocabulary
 from rcf_jax.errors import InputError
 
 if TYPE_CHECKING:
@@ -32,6 +34,8 @@ class Interactions:
         time: float64 seconds since 1970 (or any number that orders the rows), or None.
         label: True where a row is known to be a real positive. Only evaluation reads it.
         titles: One per item of the catalogue, null where it has none.
+        side: Features, reviews and aspects. Methods read them through the properties of those
+            names, which leave out what belongs to other rows.
         min_rating: Rows rated below it count as seen but are not positives.
         name: What reports call the data.
         notes: What was taken for what, merged or dropped, as sentences.
@@ -50,6 +54,7 @@ class Interactions:
     weight: np.ndarray | None = None
     label: np.ndarray | None = None
     titles: pa.Array | None = None
+    side: SideData = dataclasses.field(default_factory=SideData)
     min_rating: float | None = None
     name: str = "data"
     notes: tuple[str, ...] = ()
@@ -99,6 +104,16 @@ class Interactions:
         return self.seen if is_positive.all() else self.take(is_positive).seen
 
     @functools.cached_property
+    def weighted(self) -> sparse.csr_array:
+        """`positives` with their weights, scaled to a mean of 1."""
+        matrix = self.positives
+        weights = np.ones(0) if self.weight is None else self.weight[self.is_positive]
+        if (weights == weights[:1]).all():
+            return matrix
+        values = np.maximum(weights / weights.mean(dtype=float), ZERO_RATING, dtype=np.float32)
+        return sparse.csr_array((values, matrix.indices, matrix.indptr), self.shape)
+
+    @functools.cached_property
     def ratings(self) -> sparse.csr_array:
         """`positives` with their ratings. A rating of 0 is a tiny number, to stay stored."""
         ratings, matrix = self.require_ratings("This"), self.positives
@@ -109,6 +124,49 @@ class Interactions:
     @functools.cached_property
     def scale(self) -> Scale:
         return Scale.of(self.require_ratings("A rating scale"))
+
+    @functools.cached_property
+    def user_features(self) -> pa.Table | None:
+        """A row for each of `user_ids`, null where it has none."""
+        return _features_of(self.user_ids, self.side.user_features)
+
+    @functools.cached_property
+    def item_features(self) -> pa.Table | None:
+        """A row for each of `item_ids`, null where it has none."""
+        return _features_of(self.item_ids, self.side.item_features)
+
+    @functools.cached_property
+    def reviews(self) -> pa.Table | None:
+        """The `row`, `text` and any `votes` of these rows' reviews, in the order of the rows."""
+        return self._by_row(self.side.reviews)
+
+    @functools.cached_property
+    def aspects(self) -> pa.Table | None:
+        """The `row`, `aspect`, `opinion` and `polarity` of these rows' tuples, in that order."""
+        return self._by_row(self.side.aspects)
+
+    @property
+    def own_side(self) -> SideData:
+        """The side data without what was said of other rows."""
+        said = {name: table for name, table in self.side.tables.items() if name in OF_PAIRS}
+        return self.side.replace(**{n: x.filter(self.rows_of(x) >= 0) for n, x in said.items()})
+
+    def rows_of(self, pairs: pa.Table) -> np.ndarray:
+        """The position of each `user` and `item` of a table, or `UNKNOWN`."""
+        user, item = (
+            pc.index_in(pairs[kind], ids.ids).fill_null(UNKNOWN).to_numpy().astype(np.int64)
+            for kind, ids in (("user", self.user_ids), ("item", self.item_ids))
+        )
+        keys, wanted = np.r_[self.pair_keys, np.iinfo(np.int64).max], user << 32 | item
+        rows = np.searchsorted(keys, wanted)
+        return np.where(keys[rows] == wanted, rows, UNKNOWN)
+
+    def _by_row(self, pairs: pa.Table | None) -> pa.Table | None:
+        if pairs is None:
+            return None
+        rows = self.rows_of(pairs)
+        order = np.argsort(rows, kind="stable")[np.count_nonzero(rows == UNKNOWN) :]
+        return pairs.drop_columns(["user", "item"]).take(order).add_column(0, "row", [rows[order]])
 
     def require_ratings(self, who: str) -> np.ndarray:
         if self.rating is None:
@@ -164,7 +222,8 @@ class Interactions:
         if self.weight is not None or other.weight is not None:
             weights = (np.ones(len(x)) if x.weight is None else x.weight for x in (self, other))
             joined["weight"] = np.concatenate(list(weights), dtype=np.float32)
-        both = self.replace(**joined, user_ids=other.user_ids)
+        side = self.side if other.side is self.side else self.side.updated(other.own_side)
+        both = self.replace(**joined, user_ids=other.user_ids, side=side)
         return both.take(np.argsort(both.pair_keys, kind="stable"))
 
     def fingerprint(self) -> str:
@@ -175,6 +234,8 @@ class Interactions:
         for role, column in self.columns.items():
             digest.update(role.encode())
             digest.update(np.ascontiguousarray(column).data)
+        if self.side.tables:
+            digest.update(self.side.digest)
         if self.given is not None:
             for part in self.given.parts:
                 digest.update(part.fingerprint().encode())
@@ -184,6 +245,12 @@ class Interactions:
         """The rows with the user's own ids."""
         ids = {"user": self.user_ids[self.user], "item": self.item_ids[self.item]}
         return pa.table(self.columns | ids).to_pandas()
+
+
+def _features_of(ids: Vocabulary, features: pa.Table | None) -> pa.Table | None:
+    if features is None:
+        return None
+    return features.remove_column(0).take(pc.index_in(ids.ids, features[0]))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -7,14 +7,18 @@ import numbers
 import os
 import pathlib
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
+import pyarrow as pa
+
 from rcf_jax.data import public, synthetic
+from rcf_jax.data.features import checked_features, read_features
 from rcf_jax.data.interactions import Interactions
 from rcf_jax.data.merging import DUPLICATE_RULES
 from rcf_jax.data.parts import joined, k_core, parts_of, without_low_ratings
 from rcf_jax.data.reading import Reader
+from rcf_jax.data.reviews import checked_aspects, read_aspects
 from rcf_jax.data.roles import checked_choices
 from rcf_jax.data.tables import ReadOptions
 from rcf_jax.data.titles import read_titles, with_titles
@@ -36,6 +40,9 @@ def load(
     min_user_rows: int = 1,
     min_item_rows: int = 1,
     titles: Any = None,
+    user_features: Any = None,
+    item_features: Any = None,
+    aspects: Any = None,
 ) -> Interactions:
     """Reads a data set. What was taken for what, merged or dropped is logged and kept in `.notes`.
 
@@ -46,8 +53,8 @@ def load(
         validation, test: Held-out rows of your own, in any of the forms that hold rows.
         data_dir: Where public sets are, as NAME/file. The default is `RCF_DATA_DIR`. A set that
             is not there is downloaded to the user's cache.
-        columns: For any of user, item, rating, time, count, weight, label and title, the column's
-            name, its position from 0, or None to leave the role out.
+        columns: For any of user, item, rating, time, count, weight, label, title, review and votes,
+            the column's name, its position from 0, or None to leave the role out.
         format: Overrides detection: csv, tsv, header, headerless, adjacency, jsonl or parquet.
         encoding: That of the text files.
         duplicates: How a repeated pair is merged: first, last, mean, max, min, rerating or error.
@@ -56,6 +63,8 @@ def load(
         min_user_rows, min_item_rows: Drops users and items, over and over, until all that remain
             have this many training and validation rows.
         titles: A file or a frame of item ids and titles.
+        user_features, item_features: A file or a frame with a row for each id.
+        aspects: A file or a frame of (user, item, aspect, opinion, polarity) tuples.
 
     Raises:
         InputError: The data cannot be read, or can be read in more than one way.
@@ -63,7 +72,9 @@ def load(
     _check_options(duplicates, drop_below, min_user_rows, min_item_rows)
     reader = Reader(checked_choices(columns), ReadOptions(format, encoding), duplicates)
     listed = None if titles is None else read_titles(titles, encoding)
+    side = _read_side(user_features, item_features, aspects, encoding)
     if folder := _public_folder(source, data_dir):
+        side = public.public_side(folder.name, folder, side.keys()) | side
         parts = public.read_public(folder.name, folder, reader)
         listed = public.public_titles(folder.name, folder) if titles is None else listed
     elif isinstance(source, str) and source.partition(":")[0] == "synthetic":
@@ -84,7 +95,8 @@ def load(
         parts = without_low_ratings(parts, drop_below)
     if max(min_user_rows, min_item_rows) > 1:
         parts = k_core(parts, min_user_rows, min_item_rows)
-    data = joined(parts)
+    data = joined({name: x.replace(side=x.side.replace(**side)) for name, x in parts.items()})
+    data = data.replace(notes=(*data.notes, *_side_notes(data, side)))
     if listed is not None:
         data = with_titles(data, listed)
     for note in data.notes:
@@ -101,6 +113,23 @@ def _check_options(duplicates: str, drop_below: Any, *min_rows: Any) -> None:
     for name, value in zip(("min_user_rows", "min_item_rows"), min_rows, strict=True):
         if not isinstance(value, numbers.Integral) or value < 0:
             raise InputError(f"{name} is {value!r}. Give a whole number of rows, such as 5.")
+
+
+def _read_side(users: Any, items: Any, aspects: Any, encoding: str) -> dict[str, pa.Table]:
+    side = {
+        f"{kind}_features": read_features(source, kind, encoding)
+        for kind, source in (("user", users), ("item", items))
+        if source is not None
+    }
+    return side if aspects is None else side | {"aspects": read_aspects(aspects, encoding)}
+
+
+def _side_notes(data: Interactions, side: dict[str, pa.Table]) -> Iterator[str]:
+    for name, ids in (("user_features", data.user_ids), ("item_features", data.item_ids)):
+        if name in side:
+            yield checked_features(side[name], ids)
+    if "aspects" in side:
+        yield checked_aspects(data, side["aspects"])
 
 
 def _public_folder(source: Any, data_dir: str | os.PathLike[str] | None) -> pathlib.Path | None:

@@ -3,16 +3,18 @@
 import dataclasses
 import os
 import pathlib
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rcf_jax.data import movielens
 from rcf_jax.data.download import Download, cache_folder, download, find_file
 from rcf_jax.data.interactions import Interactions
 from rcf_jax.data.parts import sorted_union
 from rcf_jax.data.reading import Reader
+from rcf_jax.data.reviews import read_aspects
 from rcf_jax.data.text import text_lines
 from rcf_jax.data.titles import read_titles
 from rcf_jax.errors import InputError
@@ -27,12 +29,18 @@ class PublicSet:
         downloads: Where the publisher has them, if that is known.
         labelled: The parts whose third column is a 0/1 label.
         titles: The file of titles and its encoding.
+        side: For each table of side data, its file and what reads that.
+        columns: Roles that no usual name gives.
     """
 
     parts: Mapping[str, str]
     downloads: tuple[Download, ...] = ()
     labelled: tuple[str, ...] = ()
     titles: tuple[str, str] | None = None
+    side: Mapping[str, tuple[str, Callable[[pathlib.Path], pa.Table]]] = dataclasses.field(
+        default_factory=dict
+    )
+    columns: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
 
 _GROUPLENS = "https://files.grouplens.org/datasets/movielens"
@@ -47,21 +55,31 @@ PUBLIC_SETS = {
         {"training": "u.data"},
         (Download(f"{_GROUPLENS}/ml-100k.zip", checksum="md5:0e33842e24a9c977be4e0107933c0723"),),
         titles=("u.item", "latin-1"),
+        side={
+            "user_features": ("u.user", movielens.users_100k),
+            "item_features": ("u.item", movielens.films_100k),
+        },
     ),
     "ml-1m": PublicSet(
         {"training": "ratings.dat"},
         (Download(f"{_GROUPLENS}/ml-1m.zip", checksum=f"sha256:{_ML_1M_SHA256}"),),
         titles=("movies.dat", "latin-1"),
+        side={
+            "user_features": ("users.dat", movielens.users_1m),
+            "item_features": ("movies.dat", movielens.films_1m),
+        },
     ),
     "ml-20m": PublicSet(
         {"training": "ratings.csv"},
         (Download(f"{_GROUPLENS}/ml-20m.zip", lines={"ratings.csv": 20_000_264}),),
         titles=("movies.csv", "utf-8"),
+        side={"item_features": ("movies.csv", movielens.films)},
     ),
     "ml-latest-small": PublicSet(
         {"training": "ratings.csv"},
         (Download(f"{_GROUPLENS}/ml-latest-small.zip", lines={"ratings.csv": 100_837}),),
         titles=("movies.csv", "utf-8"),
+        side={"item_features": ("movies.csv", movielens.films)},
     ),
     "ml-1m-ncf": PublicSet(
         {
@@ -81,7 +99,11 @@ PUBLIC_SETS = {
     ),
     "amazon-toy": PublicSet(
         {"training": "rating.txt"},
-        (Download(f"{_CORNAC}/amazon_toy/rating.zip", lines={"rating.txt": 167_597}),),
+        (
+            Download(f"{_CORNAC}/amazon_toy/rating.zip", lines={"rating.txt": 167_597}),
+            Download(f"{_CORNAC}/amazon_toy/sentiment.zip", lines={"sentiment.txt": 149_877}),
+        ),
+        side={"aspects": ("sentiment.txt", read_aspects)},
     ),
     "amazon-musical-instruments": PublicSet(
         {"training": "reviews_Musical_Instruments_5.json"},
@@ -91,6 +113,7 @@ PUBLIC_SETS = {
                 lines={"reviews_Musical_Instruments_5.json": 10_261},
             ),
         ),
+        columns={"votes": "helpful"},
     ),
     "amazon-spam": PublicSet({"training": "profiles.txt"}),
     # In these two, the files called "negative" hold the clean positives.
@@ -152,7 +175,7 @@ def read_public(name: str, folder: pathlib.Path, reader: Reader) -> dict[str, In
     parts = {}
     for part, path in paths.items():
         choices = reader.choices or ({"label": 2} if part in public.labelled else {})
-        own_reader = Reader(choices, duplicates=reader.duplicates)
+        own_reader = Reader({**public.columns, **choices}, duplicates=reader.duplicates)
         parts[part] = own_reader.read(path, held_out=part != "training")
     train = parts["training"].replace(name=name)
     if negatives:
@@ -168,6 +191,15 @@ def public_titles(name: str, folder: pathlib.Path) -> pa.Table | None:
     listed = PUBLIC_SETS[name].titles
     path = listed and find_file(folder, listed[0])
     return read_titles(path, listed[1]) if listed and path else None
+
+
+def public_side(name: str, folder: pathlib.Path, replaced: Collection[str]) -> dict[str, pa.Table]:
+    """A set's side data, as far as `folder` holds its files."""
+    return {
+        table: read(path)
+        for table, (file, read) in PUBLIC_SETS[name].side.items()
+        if table not in replaced and (path := find_file(folder, file))
+    }
 
 
 def known_spammers(

@@ -12,6 +12,8 @@ from scipy import sparse
 from rcf_jax.data import cells, files, roles
 from rcf_jax.data.interactions import VALUE_ROLES, Interactions
 from rcf_jax.data.merging import merged
+from rcf_jax.data.reviews import reviews_of
+from rcf_jax.data.side import SideData
 from rcf_jax.data.tables import ReadOptions, Table
 from rcf_jax.data.titles import with_own_titles
 from rcf_jax.data.vocabulary import Vocabulary
@@ -21,6 +23,7 @@ _MEANINGS = {
     "label": "Only evaluation sees the labels: rows labelled 0 are trained on like any other.",
     "count": "Counts are not ratings or weights: each row is one positive, whatever its count.",
 }
+_PARSERS = {"title": cells.parse_text, "review": cells.parse_prose, "votes": cells.parse_votes}
 
 
 @dataclasses.dataclass
@@ -76,20 +79,22 @@ def _from_tables(tables: Sequence[Table], choices: roles.Choices) -> Interaction
     fields: dict[str, Any] = {}
     for role, position in assigned[0].items():
         parts = [shard.pop(role) for shard in shards]
-        if role in VALUE_ROLES:
+        if role in (*VALUE_ROLES, "votes"):
             fields[role] = np.concatenate(parts) if len(parts) > 1 else parts[0]
             if role not in choices:
                 roles.refuse_doubtful(first, role, position, fields[role])
-        elif role == "title":
+        elif role in ("title", "review"):
             fields[role] = _joined(parts)
         else:
             fields[f"{role}_ids"], fields[role] = Vocabulary.encode(_joined(parts))
     del parts
     pa.default_memory_pool().release_unused()
-    titles = fields.pop("title", None)
+    titles, texts, votes = (fields.pop(role, None) for role in ("title", "review", "votes"))
     notes = [note for table in tables for note in table.notes]
     notes.append(_summary(tables, assigned[0], len(fields["user"])))
     rows = Interactions(**fields, notes=tuple(notes))
+    if texts is not None:
+        rows = rows.replace(side=SideData(reviews=reviews_of(rows, texts, votes)))
     return rows if titles is None else with_own_titles(rows, titles)
 
 
@@ -102,7 +107,7 @@ def _parse(table: Table, positions: dict[str, int]) -> dict[str, Any]:
         if role in VALUE_ROLES:
             parsed[role] = cells.parse_values(column, role)
         else:
-            parsed[role] = (cells.parse_text if role == "title" else cells.parse_ids)(column)
+            parsed[role] = _PARSERS.get(role, cells.parse_ids)(column)
     return parsed
 
 

@@ -10,7 +10,7 @@ from rcf_jax.data.interactions import VALUE_ROLES
 from rcf_jax.data.tables import DATE, NUMBER, Table
 from rcf_jax.errors import InputError, unknown_name
 
-ROLES = ("user", "item", *VALUE_ROLES, "title")
+ROLES = ("user", "item", *VALUE_ROLES, "title", "review", "votes")
 MOST_STARS = 10
 
 Choices = Mapping[str, str | int | None]
@@ -46,6 +46,8 @@ _NAMES = {
     "weight": ("weight",),
     "label": ("label",),
     "title": (f"title {_with(_ITEMS, 'title')}", _with(_ITEMS, "name")),
+    "review": ("reviewtext reviewbody reviewcontent", "review text comment"),
+    "votes": (),
 }
 _KNOWN = {name for tiers in _NAMES.values() for tier in tiers for name in tier.split()}
 
@@ -112,7 +114,7 @@ def named_column(table: Table, role: str, taken: Mapping[str, int]) -> int | Non
     free = {at: plain_name(name) for at, name in enumerate(table.names) if at not in taken.values()}
     for tier in _NAMES[role]:
         found = [at for at, name in free.items() if name in tier.split()]
-        if len(found) > 1 and role != "title":
+        if len(found) > 1 and role not in ("title", "review"):
             rivals = " or ".join(map(table.describe, found))
             raise _unclear(table, f"could have its {role} in {rivals}", [role])
         if found:

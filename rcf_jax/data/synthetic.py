@@ -3,6 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
+from rcf_jax.data import synthetic_side
 from rcf_jax.data.interactions import Interactions
 from rcf_jax.data.vocabulary import Vocabulary
 from rcf_jax.errors import InputError
@@ -20,7 +21,8 @@ def generate(
 
     Every item belongs to one taste and has a Zipf-like popularity. Every user has a log-normal
     activity and a mixture of three tastes, and now and then strays to any popular item. Ratings
-    add user and item biases to a bonus for the user's own tastes.
+    add user and item biases to a bonus for the user's own tastes. Features hint at the tastes,
+    and short reviews agree with the ratings.
     """
     if min(users, items) < 1 or seed < 0 or not users <= rows <= users * items // 2:
         raise InputError(
@@ -39,7 +41,7 @@ def generate(
     liking = rng.normal(0, 0.4, users)[user] + rng.normal(0, 0.5, items)[item] + 1.1 * suits
     rating = np.clip(np.rint(2.7 + liking + rng.normal(0, 0.7, rows)), 1, 5)
     titles = [f"Synthetic item {i + 1} (taste {t + 1})" for i, t in enumerate(taste_of_item)]
-    return Interactions(
+    data = Interactions(
         user_ids=Vocabulary.counting(users, first=1),
         item_ids=Vocabulary.counting(items, first=1),
         user=user,
@@ -49,6 +51,7 @@ def generate(
         titles=pa.array(titles),
         name="synthetic",
     )
+    return data.replace(side=synthetic_side.described(data, tastes, taste_of_item, rng))
 
 
 def _draw_pairs(

@@ -1,6 +1,7 @@
 """Rows and columns from any source, before any column has a role."""
 
 import dataclasses
+import pathlib
 import re
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -22,12 +23,15 @@ class ReadOptions:
         format: Overrides what a file's first lines suggest.
         is_name: Whether a cell is a known column name, which marks its line as a header.
         expects_lists: Related files are adjacency lists, so even lines of one length are too.
+        unfold: From a path, its first lines and its encoding to a table, for a layout that is
+            neither delimited nor JSON. It gives None for any other file.
     """
 
     format: str | None = None
     encoding: str = "utf-8"
     is_name: Callable[[str], bool] = lambda cell: False
     expects_lists: bool = False
+    unfold: Callable[[pathlib.Path, list[str], str], "Table | None"] = lambda *_: None
 
 
 @dataclasses.dataclass(frozen=True)

@@ -17,7 +17,9 @@ from flax import traverse_util
 
 from rcf_jax import files
 from rcf_jax._version import __version__
+from rcf_jax.data import packing
 from rcf_jax.data.interactions import Interactions
+from rcf_jax.data.side import SideData
 from rcf_jax.data.vocabulary import Vocabulary
 from rcf_jax.errors import InputError
 from rcf_jax.methods.method import METHODS, Method, method_of
@@ -55,10 +57,13 @@ def write(
     }
     needs_ratings = method.predicts_ratings or history.min_rating is not None
     kept = ("user", "item", "weight", *(["rating"] if needs_ratings else []))
+    side = {name: x for name, x in history.side.tables.items() if name in method.saved_side}
+    side = history.replace(side=SideData(**side)).own_side.tables
     tree = {
         "params": params,
         "history": {role: column for role, column in history.columns.items() if role in kept},
-        "names": np.frombuffer(json.dumps(names).encode(), np.uint8),
+        "names": packing.packed(names),
+        "side": {name: packing.packed_table(table) for name, table in side.items()},
     }
     archive = f"arrays-{secrets.token_hex(4)}.npz"
     manifest = {
@@ -114,11 +119,13 @@ def read(
         raise InputError(
             f"{folder / manifest['arrays']} is missing or damaged. Copy the whole folder again."
         ) from error
-    names = json.loads(tree["names"].tobytes())
+    names = packing.unpacked(tree["names"])
+    side = {name: packing.unpacked_table(each) for name, each in tree.get("side", {}).items()}
     history = Interactions(
         user_ids=Vocabulary(names["users"]),
         item_ids=Vocabulary(names["items"]),
         titles=None if names["titles"] is None else pa.array(names["titles"], pa.string()),
+        side=SideData(**side),
         **tree["history"],
         **manifest["data"],
     )
