@@ -14,7 +14,7 @@ from rcf_jax.kernels import gibbs
 from rcf_jax.kernels.rows import own
 from rcf_jax.methods import chains
 from rcf_jax.methods.method import register
-from rcf_jax.methods.rating import RatingScorer, moments, weights_of
+from rcf_jax.methods.rating import RatingScorer, moments
 from rcf_jax.objectives.losses import Params
 from rcf_jax.training.phases import Phase, State, copy_of
 
@@ -53,7 +53,7 @@ class BayesianMF(chains.ChainMethod):
 
 def _prepare(data: Interactions) -> tuple[Any, ...]:
     mean, unit = moments(data)
-    columns = jax.device_put(((data.ratings.data - mean) / unit, weights_of(data).data))
+    columns = jax.device_put(((data.ratings.data - mean) / unit, data.weighted.data))
     return gibbs.sides_of(data.positives), *columns
 
 

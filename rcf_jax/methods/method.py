@@ -70,7 +70,7 @@ class Method(Settings, abc.ABC):
 
     def inputs(self, history: Interactions) -> sparse.csr_array:
         """What its scorer is told of each user."""
-        return history.ratings if self.predicts_ratings else history.positives
+        return history.ratings if self.predicts_ratings else history.weighted
 
     def remarks(
         self, params: Params, history: Interactions, user: int, item: int

@@ -10,7 +10,7 @@ from rcf_jax.kernels.chunks import ChunkBatches
 from rcf_jax.kernels.rows import CHUNK, power_of_two
 from rcf_jax.methods import factors
 from rcf_jax.methods.method import register
-from rcf_jax.methods.rating import moments, weights_of
+from rcf_jax.methods.rating import moments
 from rcf_jax.objectives import residuals
 from rcf_jax.objectives.losses import Params
 from rcf_jax.settings import rounded, setting
@@ -87,7 +87,7 @@ class MF(factors.FactorMethod):
         def batches(data: Interactions) -> ChunkBatches:
             mean, unit = moments(data)
             ratings = (data.ratings.data - self.biased * mean) / unit
-            weights = weights_of(data).data
+            weights = data.weighted.data
             return ChunkBatches.of(
                 data.ratings, self.batch_size, ratings, weights, self.gates(data), data.room
             )

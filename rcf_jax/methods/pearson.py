@@ -12,7 +12,7 @@ from rcf_jax.kernels import neighbours
 from rcf_jax.kernels.rows import Rows, own_rows, with_values
 from rcf_jax.kernels.scoring import BlockScorer
 from rcf_jax.methods.method import register
-from rcf_jax.methods.rating import Baseline, RatingMethod, weights_of
+from rcf_jax.methods.rating import Baseline, RatingMethod
 from rcf_jax.objectives.losses import Params
 from rcf_jax.settings import setting
 from rcf_jax.training.phases import Phase, closed_form
@@ -52,7 +52,7 @@ class _Pearson(RatingMethod):
 
     def phase(self, data: Interactions) -> Phase:
         def solve(data: Interactions) -> Params:
-            baseline, weights = self.baseline(data), weights_of(data)
+            baseline, weights = self.baseline(data), data.weighted
             deviations = _deviations(baseline, baseline.user_bias, data.ratings)
             deviations.data *= weights.data
             kept = {"deviations": deviations.data, "weights": weights.data}

@@ -44,7 +44,7 @@ class Baseline(NamedTuple):
     @classmethod
     def fit(cls, data: Interactions, shrinkage: float = 3.0, sweeps: int = 4) -> Self:
         """Lowers Σ w (r − μ − b_u − b_i)² + shrinkage·‖b‖², one side at a time."""
-        (mean, unit), ratings, weights = moments(data), data.ratings, weights_of(data)
+        (mean, unit), ratings, weights = moments(data), data.ratings, data.weighted
         centred = with_values(weights, (ratings.data - mean) * weights.data)
         users, items = (np.ones(size, np.float32) for size in data.shape)
         user_sum, user_weight = centred @ items, weights @ items + np.float32(shrinkage)
@@ -181,16 +181,8 @@ class Bias(RatingMethod):
         return FactorScorer(queries, ones, baseline.mean + baseline.item_bias)
 
 
-def weights_of(data: Interactions) -> sparse.csr_array:
-    """Laid out like `data.ratings`, with a mean of 1."""
-    if data.weight is None:
-        return data.positives
-    weights = data.weight[data.is_positive]
-    return with_values(data.positives, weights / weights.mean())
-
-
 def moments(data: Interactions) -> tuple[np.float32, np.float32]:
     """The ratings' weighted mean and standard deviation, or 1 for that if they are all equal."""
-    ratings, weights = data.ratings.data, weights_of(data).data
+    ratings, weights = data.ratings.data, data.weighted.data
     mean = np.mean(weights * ratings)
     return mean, np.sqrt(np.mean(weights * (ratings - mean) ** 2)) or np.float32(1)

@@ -14,7 +14,7 @@ from rcf_jax.kernels.rows import Rows, with_values
 from rcf_jax.methods import chains, factors
 from rcf_jax.methods.grades import Curve, CurvedScorer, Grades, expected_ratings
 from rcf_jax.methods.method import Method, register
-from rcf_jax.methods.rating import Baseline, moments, weights_of
+from rcf_jax.methods.rating import Baseline, moments
 from rcf_jax.methods.sifting import Sifted, SiftingMethod
 from rcf_jax.objectives.losses import Params
 from rcf_jax.settings import setting
@@ -118,7 +118,7 @@ class SieveMF(chains.ChainMethod, SiftingMethod):
             user=np.repeat(np.arange(data.shape[0], dtype=np.int32), np.diff(pairs.indptr)),
             item=pairs.indices,
             grade=grades.numbers(data.ratings.data),
-            weight=np.minimum(weights_of(data).data, _MAX_WEIGHT),
+            weight=np.minimum(data.weighted.data, _MAX_WEIGHT),
             chances=grades.chances,
             marks=(grades.ratings - mean) / unit,
             widths=np.diff(grades.edges) / unit,
@@ -168,7 +168,7 @@ class SieveMF(chains.ChainMethod, SiftingMethod):
 
 
 def _grades(data: Interactions) -> Grades:
-    return Grades.of(data.ratings.data, weights_of(data).data)
+    return Grades.of(data.ratings.data, data.weighted.data)
 
 
 @jax.jit
