@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,8 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import sparse
 
+from rcf_jax.kernels import dispatch
+from rcf_jax.kernels.attribution import Attributor, owners
 from rcf_jax.kernels.compiling import outer_jit
-from rcf_jax.kernels.rows import Rows
+from rcf_jax.kernels.rows import Rows, pack
 from rcf_jax.kernels.scoring import BlockScorer, FactorScorer, Request
 
 RowScorer = BlockScorer | FactorScorer
@@ -28,6 +31,39 @@ def plain_sum(scorers: Sequence[RowScorer], weights: Sequence[float]) -> BlockSc
     """Σ w·s."""
     terms = list(zip(weights, scorers, strict=True))
     return _PlainSum(*_summed(scorers, weights, standardise=False), terms=terms)
+
+
+def summed_terms(
+    parts: Sequence[tuple[float, Attributor]], standardised_by: Sequence[RowScorer] = ()
+) -> Attributor:
+    """The terms of either sum. Those of a standardised score hold its mean and deviation fixed."""
+    sources = list(map(whole_rows, standardised_by))
+
+    def attribute(request: Request, targets: np.ndarray) -> np.ndarray:
+        owner, total = owners(request.history), np.float32(0)
+        for (weight, part), source in itertools.zip_longest(parts, sources):
+            spread = 1 if source is None else _spreads(source, request)[owner]
+            total += np.float32(weight) * part(request, targets) / spread
+        return np.asarray(total)
+
+    return attribute
+
+
+def _spreads(source: Callable[[Rows], Any], request: Request) -> np.ndarray:
+    height = dispatch.block_height(*request.history.shape)
+    found = [
+        dispatch.fetched(lambda rows: _spread(source(rows)), rows)[: span.stop - span.start]
+        for span, rows in pack(request.history, request.users, height)
+    ]
+    return np.concatenate(found)
+
+
+@jax.jit
+def _spread(block: jax.Array) -> jax.Array:
+    """What standardising divides each row by, as a column."""
+    block = block.astype(jnp.float32)
+    mean, spread = block.mean(axis=1, keepdims=True), block.std(axis=1, keepdims=True)
+    return jnp.where(spread > _ROUNDING * abs(mean), spread, jnp.inf)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -74,7 +110,6 @@ def added(blocks: list[jax.Array], weights: jax.Array, standardise: bool) -> jax
     for weight, block in zip(weights, blocks, strict=True):
         block = block.astype(jnp.float32)
         if standardise:
-            mean, spread = block.mean(axis=1, keepdims=True), block.std(axis=1, keepdims=True)
-            block = (block - mean) / jnp.where(spread > _ROUNDING * abs(mean), spread, jnp.inf)
+            block = (block - block.mean(axis=1, keepdims=True)) / _spread(block)
         total += weight * block
     return total

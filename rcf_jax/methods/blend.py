@@ -7,9 +7,10 @@ from typing import Any, Self
 from rcf_jax.data.interactions import Interactions
 from rcf_jax.errors import InputError
 from rcf_jax.kernels import blending
+from rcf_jax.kernels.attribution import Attributor
 from rcf_jax.kernels.scoring import Scorer
 from rcf_jax.methods.grades import CurvedScorer
-from rcf_jax.methods.method import METHODS, Method, method_of, register
+from rcf_jax.methods.method import METHODS, Method, Remark, method_of, register
 from rcf_jax.methods.rating import RatingScorer
 from rcf_jax.objectives.losses import Params
 from rcf_jax.settings import is_open, setting
@@ -85,16 +86,36 @@ class Blend(Method):
         return [phase for member in self.members for phase in member.phases(data)]
 
     def scorer(self, params: Params) -> Scorer:
-        used = [
-            (weight / sum(self.weights), member, member.scorer(params.get(label, {})))
-            for weight, (label, member) in zip(self.weights, self.by_label.items(), strict=True)
-            if weight
-        ]
+        used = [(weight, member, member.scorer(own)) for weight, member, own in self._used(params)]
         weights, members, scorers = zip(*used, strict=True)
         whole = list(map(_row_scorer, members, scorers))
         if not self.predicts_ratings:
             return blending.standardised_sum(whole, weights)
         return RatingScorer(scorers[0].baseline, blending.plain_sum(whole, weights))
+
+    def attributor(self, params: Params, history: Interactions) -> Attributor:
+        used = self._used(params)
+        terms = [(weight, member.attributor(own, history)) for weight, member, own in used]
+        if self.predicts_ratings:
+            return blending.summed_terms(terms)
+        scorers = [_row_scorer(member, member.scorer(own)) for _, member, own in used]
+        return blending.summed_terms(terms, standardised_by=scorers)
+
+    def remarks(self, params: Params, history: Interactions, user: int, item: int) -> list[Remark]:
+        found = (member.remarks(own, history, user, item) for _, member, own in self._used(params))
+        return [remark for remarks in found for remark in remarks]
+
+    @property
+    def saved_side(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(name for member in self.members for name in member.saved_side))
+
+    def _used(self, params: Params) -> list[tuple[float, Method, Params]]:
+        """The members that count, each with its share of the weight and its parameters."""
+        return [
+            (weight / sum(self.weights), member, params.get(label, {}))
+            for weight, (label, member) in zip(self.weights, self.by_label.items(), strict=True)
+            if weight
+        ]
 
 
 def _members_of(given: Any) -> tuple[Method, ...]:

@@ -1,18 +1,22 @@
 """Scoring for the rating methods whose prediction is a product of two tables' rows."""
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from rcf_jax.kernels import products, solvers
+from rcf_jax.data.interactions import Interactions
+from rcf_jax.kernels import decomposition, products, solvers
+from rcf_jax.kernels.attribution import Attributor
 from rcf_jax.kernels.compiling import outer_jit
+from rcf_jax.kernels.decomposition import Person
 from rcf_jax.kernels.fold_in import own_rows
 from rcf_jax.kernels.rows import Rows, own
 from rcf_jax.kernels.scoring import FactorScorer, Scorer
-from rcf_jax.methods.rating import Baseline, RatingMethod
+from rcf_jax.methods.rating import Baseline, RatingMethod, baseline_of, row_weights
 from rcf_jax.objectives.losses import Params
 
 _NOISE = 0.6  # a rating's variance given its user and item, as a share of all ratings'
@@ -53,6 +57,9 @@ class Link(Protocol):
     def scores(self, users: np.ndarray, ratings: np.ndarray) -> np.ndarray:
         """The score at which each of `users` is predicted to give each of `ratings`."""
 
+    def slopes(self, user: int, first: np.ndarray, last: np.ndarray) -> Any:
+        """The mean change of a user's rating for a unit of the product, between two products."""
+
 
 class _Straight(NamedTuple):
     """The score is the rating."""
@@ -66,6 +73,9 @@ class _Straight(NamedTuple):
     def scores(self, users: np.ndarray, ratings: np.ndarray) -> np.ndarray:
         return ratings
 
+    def slopes(self, user: int, first: np.ndarray, last: np.ndarray) -> Any:
+        return self.unit
+
 
 class FactorMethod(RatingMethod):
     """Learns the tables `users` and `items`, in standard deviations of the ratings."""
@@ -75,8 +85,14 @@ class FactorMethod(RatingMethod):
         return True
 
     def unclipped(self, params: Params, baseline: Baseline) -> Scorer:
-        link = _Straight(self.has_biases * baseline.mean, baseline.unit)
-        return product_scorer(params, baseline, link)
+        return product_scorer(params, baseline, self._link(baseline))
+
+    def attributor(self, params: Params, history: Interactions) -> Attributor:
+        link = self._link(baseline_of(params))
+        return product_attributor(params, link, functools.partial(row_weights, history))
+
+    def _link(self, baseline: Baseline) -> Link:
+        return _Straight(self.has_biases * baseline.mean, baseline.unit)
 
     def differentiable_scores(self, params: Params, rows: Rows) -> jax.Array:
         baseline = Baseline(**params["baseline"])
@@ -95,9 +111,7 @@ def product_scorer(params: Params, baseline: Baseline, link: Link) -> FactorScor
 
     Two further columns carry the bias estimate, so that one product covers all cases.
     """
-    users, items = np.asarray(params["users"]), np.asarray(params["items"])
-    item_counts = np.bincount(baseline.indices, minlength=len(items))
-    items = items * (item_counts > 0)[:, None]
+    users, items, item_counts = _tables(params, baseline)
     fold_in = functools.cache(
         lambda: FoldIn(users[np.diff(baseline.indptr) > 0], items, item_counts)
     )
@@ -120,6 +134,35 @@ def product_scorer(params: Params, baseline: Baseline, link: Link) -> FactorScor
     return FactorScorer(queries, table, np.full(len(items), link.centre, np.float32))
 
 
+def product_attributor(
+    params: Params, link: Link, weights_of: Callable[[Person], np.ndarray]
+) -> Attributor:
+    """The terms of a history that is folded in afresh, whether or not it was trained on."""
+    baseline = baseline_of(params)
+    users, items, item_counts = _tables(params, baseline)
+    fold_in = FoldIn(users[np.diff(baseline.indptr) > 0], items, item_counts)
+
+    def terms(one: Person) -> np.ndarray:
+        weights = weights_of(one)
+        start, found = fold_in.terms(one._replace(values=weights), link.targets(one.values))
+        found *= link.slopes(one.user, start, start + found.sum(axis=0))
+        is_rated = item_counts[one.targets] > 0
+        return (
+            found
+            if is_rated.all()
+            else np.where(is_rated, found, baseline.bias_terms(one, weights))
+        )
+
+    return decomposition.by_user(terms)
+
+
+def _tables(params: Params, baseline: Baseline) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The users' rows, the items' with zeros for those that have no rating, and their counts."""
+    users, items = np.asarray(params["users"]), np.asarray(params["items"])
+    item_counts = np.bincount(baseline.indices, minlength=len(items))
+    return users, items * (item_counts > 0)[:, None], item_counts
+
+
 class FoldIn:
     """Moves users' rows by ratings that were not trained on, as a Bayesian update would.
 
@@ -133,8 +176,9 @@ class FoldIn:
         whitening = axes * np.sqrt(np.maximum(variances, 0))
         whitened, shares = items @ whitening, np.float32(item_counts / item_counts.sum())
         spectrum, rotation = np.linalg.eigh(whitened.T * shares @ whitened)
+        self._rotated, self._expected = whitened @ rotation, items @ self._mean
         self._fixed = jax.device_put(
-            (items, whitened @ rotation, whitening @ rotation, np.maximum(spectrum, 0))
+            (items, self._rotated, whitening @ rotation, np.maximum(spectrum, 0))
         )
 
     def moved(
@@ -142,6 +186,11 @@ class FoldIn:
     ) -> np.ndarray:
         start = np.where(counts[:, None] > 0, vectors, self._mean)
         return np.asarray(_moved(start, counts, rows, ratings, *self._fixed))
+
+    def terms(self, one: Person, ratings: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The mean user's [k] products, and how each rating moves them. Values are weights."""
+        factors = decomposition.ridge_terms(self._rotated, _NOISE, one)
+        return self._expected[one.targets], factors * (ratings - self._expected[one.items])[:, None]
 
 
 @outer_jit

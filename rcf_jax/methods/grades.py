@@ -15,6 +15,7 @@ from rcf_jax.kernels.selection import Lists
 
 _MAX_GRADES = 40
 _KNOTS = 257
+_HAIR = 1e-4  # gives a slope where two scores are equal
 _REACH = 5  # deviations beyond the cuts, past which the expected rating has stopped changing
 
 
@@ -111,6 +112,11 @@ class Curve(NamedTuple):
 
     def targets(self, ratings: np.ndarray) -> np.ndarray:
         return np.interp(ratings, self.grade_ratings, self.grade_scores).astype(np.float32)
+
+    def slopes(self, user: int, first: np.ndarray, last: np.ndarray) -> np.ndarray:
+        low, high = np.minimum(first, last) - _HAIR, np.maximum(first, last) + _HAIR
+        pull = own(self.pulls, np.array([user]))
+        return (self.ratings(pull, high) - self.ratings(pull, low)) / (high - low)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

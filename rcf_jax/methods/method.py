@@ -10,6 +10,7 @@ from scipy import sparse
 
 from rcf_jax.data.interactions import Interactions
 from rcf_jax.errors import InputError
+from rcf_jax.kernels import attribution
 from rcf_jax.kernels.rows import Rows
 from rcf_jax.kernels.scoring import Scorer
 from rcf_jax.objectives.losses import Params
@@ -41,10 +42,12 @@ class Method(Settings, abc.ABC):
 
     Attributes:
         predicts_ratings: Whether a score is a rating. Histories then hold ratings, not ones.
+        is_personalised: Whether a score depends on the user.
         parts: For each part that `ablate` can take out, the settings that remove it.
     """
 
     predicts_ratings: ClassVar[bool] = False
+    is_personalised: ClassVar[bool] = True
     parts: ClassVar[dict[str, dict[str, Any]]] = {}
 
     @abc.abstractmethod
@@ -71,6 +74,12 @@ class Method(Settings, abc.ABC):
     def inputs(self, history: Interactions) -> sparse.csr_array:
         """What its scorer is told of each user."""
         return history.ratings if self.predicts_ratings else history.weighted
+
+    def attributor(self, params: Params, history: Interactions) -> attribution.Attributor:
+        """What each item of a history adds to a score. A method that knows it exactly says so."""
+        # A rating of 0 is not the absence of a rating, as gradient × input would take it to be.
+        way = attribution.by_removal if self.predicts_ratings else attribution.by_gradient
+        return way(self.scorer(params))
 
     def remarks(
         self, params: Params, history: Interactions, user: int, item: int

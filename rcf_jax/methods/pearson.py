@@ -8,11 +8,13 @@ import numpy as np
 from scipy import sparse
 
 from rcf_jax.data.interactions import Interactions
-from rcf_jax.kernels import neighbours
+from rcf_jax.kernels import decomposition, neighbours
+from rcf_jax.kernels.attribution import Attributor
+from rcf_jax.kernels.decomposition import Person
 from rcf_jax.kernels.rows import Rows, own_rows, with_values
 from rcf_jax.kernels.scoring import BlockScorer
 from rcf_jax.methods.method import register
-from rcf_jax.methods.rating import Baseline, RatingMethod
+from rcf_jax.methods.rating import Baseline, RatingMethod, baseline_of
 from rcf_jax.objectives.losses import Params
 from rcf_jax.settings import setting
 from rcf_jax.training.phases import Phase, closed_form
@@ -27,6 +29,9 @@ class Votes(NamedTuple):
 
 # From some users' numbers and own votes to their neighbours' votes, summed by similarity.
 Poll = Callable[[np.ndarray, Votes], Votes]
+# From a person with their deviations as values, and the weights of those, to the [n, k] terms of a
+# poll's summed deviations, and its [k] summed weights.
+Tally = Callable[[Person, np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
 class _Pearson(RatingMethod):
@@ -47,6 +52,9 @@ class _Pearson(RatingMethod):
     @abc.abstractmethod
     def poll(self, params: Params, trained: Votes) -> Poll: ...
 
+    @abc.abstractmethod
+    def tally(self, params: Params, trained: Votes) -> Tally: ...
+
     def similarities(self, deviations: sparse.csr_array) -> Params:
         return {}
 
@@ -61,9 +69,8 @@ class _Pearson(RatingMethod):
         return closed_form("neighbours", solve)
 
     def unclipped(self, params: Params, baseline: Baseline) -> BlockScorer:
-        pattern = baseline.matrix
-        trained = Votes(*(with_values(pattern, np.asarray(params[name])) for name in Votes._fields))
-        poll = self.poll(params, trained)
+        trained = _trained(params, baseline)
+        poll, shape = self.poll(params, trained), trained.weights.shape
 
         def scores(rows: Rows) -> np.ndarray:
             new = rows.to_scipy()
@@ -76,7 +83,27 @@ class _Pearson(RatingMethod):
             estimate = baseline.mean + biases[:, None] + baseline.item_bias
             return estimate + deviations / (self.damping + weights)
 
-        return BlockScorer(scores, pattern.shape[1], working_width=max(pattern.shape))
+        return BlockScorer(scores, shape[1], working_width=max(shape))
+
+    def attributor(self, params: Params, history: Interactions) -> Attributor:
+        """A rating's term in the user's bias, and its term in the neighbours' votes."""
+        baseline = baseline_of(params)
+        trained = _trained(params, baseline)
+        tally = self.tally(params, trained)
+
+        def terms(one: Person) -> np.ndarray:
+            is_new = baseline.trained_values(baseline.ratings, one, np.nan) != one.values
+            deviations, weights = (baseline.trained_values(x.data, one, 0) for x in trained)
+            in_bias = baseline.bias_terms(one, weights)
+            if is_new.any():
+                layout = one.values[is_new], one.items[is_new], [0, is_new.sum()]
+                new = sparse.csr_array(layout, (1, len(baseline.item_bias)))
+                bias = baseline.user_biases(np.array([one.user]), new)
+                deviations[is_new] += _deviations(baseline, bias, new).data
+            votes, total = tally(one._replace(values=deviations), weights + is_new)
+            return in_bias + votes / (self.damping + total)
+
+        return decomposition.by_user(terms)
 
 
 @register("user_pearson")
@@ -92,6 +119,17 @@ class UserPearson(_Pearson):
 
         return of_similar_users
 
+    def tally(self, params: Params, trained: Votes) -> Tally:
+        users = neighbours.Cosine(trained.deviations, self.neighbours)
+        weights = trained.weights.tocsc()
+
+        def of_similar_users(one: Person, _: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            nearest = decomposition.nearest(users, trained.deviations, one)
+            votes = decomposition.neighbour_terms(nearest, trained.deviations, one)
+            return votes, nearest.toarray() @ weights[:, one.targets]
+
+        return of_similar_users
+
 
 @register("item_pearson")
 class ItemPearson(_Pearson):
@@ -104,6 +142,20 @@ class ItemPearson(_Pearson):
     def poll(self, params: Params, trained: Votes) -> Poll:
         similarities = neighbours.from_arrays(params["similarities"])
         return lambda _, own: Votes(*(each @ similarities for each in own))
+
+    def tally(self, params: Params, trained: Votes) -> Tally:
+        similarities = neighbours.from_arrays(params["similarities"]).tocsc()
+
+        def of_similar_items(one: Person, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            near = decomposition.cells(similarities, one.items, one.targets)
+            return one.values[:, None] * near, weights @ near
+
+        return of_similar_items
+
+
+def _trained(params: Params, baseline: Baseline) -> Votes:
+    pattern = baseline.matrix
+    return Votes(*(with_values(pattern, np.asarray(params[name])) for name in Votes._fields))
 
 
 def _deviations(

@@ -1,5 +1,7 @@
 """The same list for everyone."""
 
+from typing import ClassVar
+
 import numpy as np
 
 from rcf_jax.data.interactions import Interactions
@@ -12,6 +14,8 @@ from rcf_jax.training.phases import Phase, closed_form
 @register("popular")
 class Popular(Method):
     """An item's score is the number of training users who have it."""
+
+    is_personalised: ClassVar[bool] = False
 
     def phases(self, data: Interactions) -> list[Phase]:
         return [closed_form("count", count_users)]

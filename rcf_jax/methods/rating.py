@@ -11,6 +11,9 @@ from scipy import sparse
 
 from rcf_jax.data.interactions import Interactions
 from rcf_jax.errors import InputError
+from rcf_jax.kernels import attribution, decomposition
+from rcf_jax.kernels.attribution import Attributor
+from rcf_jax.kernels.decomposition import Person
 from rcf_jax.kernels.rows import Rows, own, own_rows, with_values
 from rcf_jax.kernels.scoring import FactorScorer, Request, Scorer
 from rcf_jax.kernels.selection import Lists
@@ -72,6 +75,33 @@ class Baseline(NamedTuple):
         residual = with_values(new, new.data - self.mean - self.item_bias[new.indices]).sum(axis=1)
         total = weight * own(self.user_bias, users) + residual
         return (total / (weight + np.diff(new.indptr))).astype(np.float32)
+
+    def bias_terms(self, one: Person, weights: np.ndarray) -> np.ndarray:
+        """[n, 1] What each of a person's ratings, of these `weights`, adds to their b_u."""
+        is_new = self.trained_values(self.ratings, one, np.nan) != one.values
+        weight = own(self.user_weight, np.array([one.user]), self.user_weight.min()) + is_new.sum()
+        residuals = one.values - self.mean - self.item_bias[one.items]
+        return (np.where(is_new, 1, weights) * residuals / weight)[:, None]
+
+    def trained_values(self, values: np.ndarray, one: Person, otherwise: float) -> np.ndarray:
+        """Out of `values`, which are laid out like `ratings`, those of a person's items."""
+        return values_of(one, (values, self.indices, self.indptr), otherwise)
+
+
+def values_of(one: Person, matrix: tuple[np.ndarray, ...], otherwise: float) -> np.ndarray:
+    """The entries at a person's items, given the data, indices and indptr of a CSR matrix."""
+    (values, items, starts), found = matrix, np.full(len(one.items), otherwise, np.float32)
+    if 0 <= one.user < len(starts) - 1:
+        row = slice(*starts[one.user : one.user + 2])
+        _, here, there = np.intersect1d(one.items, items[row], True, return_indices=True)
+        found[here] = values[row][there]
+    return found
+
+
+def row_weights(history: Interactions, one: Person) -> np.ndarray:
+    """The weight of each of a person's ratings, which is 1 for those that came with a request."""
+    matrix = history.weighted
+    return values_of(one, (matrix.data, matrix.indices, matrix.indptr), 1)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -153,8 +183,21 @@ class RatingMethod(Method):
         return [dataclasses.replace(phase, present=present)]
 
     def scorer(self, params: Params) -> RatingScorer:
-        baseline = Baseline(**{name: np.asarray(each) for name, each in params["baseline"].items()})
+        baseline = baseline_of(params)
         return RatingScorer(baseline, self.unclipped(params, baseline))
+
+    def attributor(self, params: Params, history: Interactions) -> Attributor:
+        """A trained rating cannot be taken back, so the history is taken as a stranger's."""
+        removal = attribution.by_removal(self.unclipped(params, baseline_of(params)))
+        return lambda request, targets: removal(as_strangers(request), targets)
+
+
+def baseline_of(params: Params) -> Baseline:
+    return Baseline(**{name: np.asarray(each) for name, each in params["baseline"].items()})
+
+
+def as_strangers(request: Request) -> Request:
+    return request._replace(users=np.full(len(request.users), -1))
 
 
 @register("bias")
@@ -179,6 +222,12 @@ class Bias(RatingMethod):
 
         ones = np.ones((len(baseline.item_bias), 1), np.float32)
         return FactorScorer(queries, ones, baseline.mean + baseline.item_bias)
+
+    def attributor(self, params: Params, history: Interactions) -> Attributor:
+        baseline = baseline_of(params)
+        return decomposition.by_user(
+            lambda one: baseline.bias_terms(one, row_weights(history, one))
+        )
 
 
 def moments(data: Interactions) -> tuple[np.float32, np.float32]:

@@ -8,13 +8,15 @@ import numpy as np
 
 from rcf_jax.data.interactions import Interactions
 from rcf_jax.kernels import gibbs, opinions, patterns, products
+from rcf_jax.kernels.attribution import Attributor
+from rcf_jax.kernels.decomposition import Person
 from rcf_jax.kernels.fold_in import own_rows
 from rcf_jax.kernels.opinions import FAR
 from rcf_jax.kernels.rows import Rows, with_values
 from rcf_jax.methods import chains, factors
 from rcf_jax.methods.grades import Curve, CurvedScorer, Grades, expected_ratings
 from rcf_jax.methods.method import Method, register
-from rcf_jax.methods.rating import Baseline, moments
+from rcf_jax.methods.rating import Baseline, baseline_of, moments, row_weights
 from rcf_jax.methods.sifting import Sifted, SiftingMethod
 from rcf_jax.objectives.losses import Params
 from rcf_jax.settings import setting
@@ -98,6 +100,16 @@ class SieveMF(chains.ChainMethod, SiftingMethod):
     def unclipped(self, params: Params, baseline: Baseline) -> CurvedScorer:
         curve = Curve(**jax.device_get(params["curve"]))
         return CurvedScorer(factors.product_scorer(params, baseline, curve), curve)
+
+    def attributor(self, params: Params, history: Interactions) -> Attributor:
+        """A rating counts as far as it was trusted in training."""
+        baseline, suspicion = baseline_of(params), np.asarray(params["suspicion"])
+
+        def weights(one: Person) -> np.ndarray:
+            trust = np.maximum(1 - baseline.trained_values(suspicion, one, 0), 0)
+            return trust * np.minimum(row_weights(history, one), _MAX_WEIGHT)
+
+        return factors.product_attributor(params, Curve(**jax.device_get(params["curve"])), weights)
 
     def differentiable_scores(self, params: Params, rows: Rows) -> jax.Array:
         curve = Curve(**params["curve"])
