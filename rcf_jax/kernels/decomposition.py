@@ -3,12 +3,14 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from scipy import linalg, sparse
 
 from rcf_jax.kernels.attribution import Attributor
 from rcf_jax.kernels.neighbours import Cosine
 from rcf_jax.kernels.scoring import Request
+from rcf_jax.kernels.solvers import ImplicitRidge
 
 
 class Person(NamedTuple):
@@ -65,10 +67,10 @@ def ridge_terms(table: np.ndarray, diagonal: Any, one: Person) -> np.ndarray:
     return roots * (known @ solved(known.T @ known, wanted))
 
 
-def implicit_ridge(table: Any, diagonal: Callable[[float], np.ndarray]) -> Attributor:
-    """For targets that are all 1, and a `diagonal` that follows from the sum of a history."""
-    table = np.asarray(table)
-    return by_user(lambda one: ridge_terms(table, diagonal(one.values.sum()), one))
+def implicit_ridge(problem: ImplicitRidge) -> Attributor:
+    """For the scores of the vector that solves `problem`, whose targets are all 1."""
+    problem = jax.device_get(problem)
+    return by_user(lambda one: ridge_terms(problem.table, problem.diagonal(one.values.sum()), one))
 
 
 def through_neighbours(similar: Cosine, profiles: sparse.csr_array) -> Attributor:

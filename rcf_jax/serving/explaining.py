@@ -96,8 +96,8 @@ class Explainer:
             remarks,
         )
 
-    def columns(self, request: Request, lists: Lists) -> dict[str, pa.Array]:
-        """`because` and the cited ids, for each place of `lists` that is used."""
+    def with_reasons(self, table: pa.Table, request: Request, lists: Lists) -> pa.Table:
+        """`table`, which has a row for each used place of `lists`, with sentences and their ids."""
         texts, cited = [], np.full((np.count_nonzero(lists.used), CITED), UNKNOWN)
         told, lengths = request.history, lists.used.sum(axis=1)
         for row, terms in enumerate(self.contributions(request, lists.items)):
@@ -110,9 +110,11 @@ class Explainer:
                 cited[len(texts), : len(items)] = items
                 remarks = self._remarks(request.users[row], item)
                 texts.append(self._text(item, items, values, terms[:, place], remarks))
-        ids = (self.history.item_ids.ids.take(pa.array(x, mask=x == UNKNOWN)) for x in cited.T)
-        named = {f"cited_{rank}": column for rank, column in enumerate(ids, 1)}
-        return {"because": pa.array(texts, pa.large_string())} | named
+        table = table.append_column("because", pa.array(texts, pa.large_string()))
+        for rank, items in enumerate(cited.T, 1):
+            ids = self.history.item_ids.ids.take(pa.array(items, mask=items == UNKNOWN))
+            table = table.append_column(f"cited_{rank}", ids)
+        return table
 
     def contributions(self, request: Request, targets: np.ndarray) -> Iterator[np.ndarray]:
         """For each user in turn, what their [n] entries add to the scores of their [k] targets."""
