@@ -13,7 +13,7 @@ from rcf_jax.training.phases import Phase, closed_form
 
 @register("popular")
 class Popular(Method):
-    """An item's score is the number of training users who have it."""
+    """An item's score is the number of training users who have it, each by its row's weight."""
 
     is_personalised: ClassVar[bool] = False
 
@@ -26,5 +26,5 @@ class Popular(Method):
 
 
 def count_users(data: Interactions) -> Params:
-    counts = np.bincount(data.positives.indices, minlength=data.shape[1])
+    counts = np.bincount(data.weighted.indices, data.weighted.data, data.shape[1])
     return {"counts": counts.astype(np.float32)}
