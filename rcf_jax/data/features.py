@@ -15,6 +15,8 @@ from rcf_jax.data.vocabulary import Vocabulary
 from rcf_jax.errors import InputError, some_of
 
 _NO_NUMBER = pa.array(["na", "n/a", "#n/a", "nan", "null", "none", "unknown", "?", "-"], TEXT)
+_THOUSANDS = r"^-?\d{1,3}(\D\d{3})+([.,]\d+)?$"
+_NUMERIC_SHARE = 0.8
 _RECBOLE_TYPE = re.compile(r":(token|float)(_seq)?$")
 
 
@@ -27,7 +29,11 @@ def read_features(
         like: Features that these are to join. Only its columns are kept, and they get its types.
     """
     is_name = functools.partial(roles.is_column_name, choices={kind: "id"})
-    tables = files.open_tables(source, ReadOptions(encoding=encoding, is_name=is_name))
+    options = ReadOptions(encoding=encoding, is_name=is_name)
+    tables = files.open_tables(source, options)
+    if not tables[0].has_header and any(is_name(row[0]) for row in tables[0].sample[:3]):
+        # Features may be named by numbers, which would otherwise pass for a row.
+        tables = files.open_tables(source, dataclasses.replace(options, format="header"))
     found = [_columns(table, kind) for table in tables]
     if any(each.keys() != found[0].keys() for each in found):
         raise InputError(f"The files of {kind} features have different columns. Make them alike.")
@@ -66,19 +72,25 @@ def _columns(table: Table, kind: str) -> dict[str, Column]:
     names = [_RECBOLE_TYPE.sub("", name).strip() for name in table.names]
     if not table.has_header:
         at, names = 0, [f"column {name}" for name in names]
-    elif (found := roles.find_column(table, "id")) is not None:
-        at = found
-    elif (found := roles.named_column(table, kind, {})) is not None:
-        at = found
     else:
-        raise InputError(
-            f"{table.origin} has no plain column of {kind} ids. {table.listing()} Call it {kind}."
-        )
+        at = _id_column(table, kind)
     skipped = (at, roles.named_column(table, "title", {kind: at}) if table.has_header else None)
     kept = [i for i, name in enumerate(names) if i not in skipped and name not in ("", kind)]
     if len({names[i] for i in kept}) < len(kept):
         raise InputError(f"{table.origin} has two columns of one name. {table.listing()}")
     return dict(zip([kind, *(names[i] for i in kept)], table.columns([at, *kept]), strict=True))
+
+
+def _id_column(table: Table, kind: str) -> int:
+    """In a table of items, `artist_id` or `book` beside `id` is a feature."""
+    for name in (kind, f"{kind}id", "id"):
+        if (at := roles.find_column(table, name)) is not None:
+            return at
+    if (at := roles.named_column(table, kind, {})) is None:
+        raise InputError(
+            f"{table.origin} has no plain column of {kind} ids. {table.listing()} Call it {kind}."
+        )
+    return at
 
 
 def _types(like: pa.Table, names: list[str], table: Table) -> dict[str, pa.DataType]:
@@ -103,14 +115,18 @@ def _typed(parts: list[Column], header: str, wanted: pa.DataType | None) -> pa.C
         if is_listed or _any(pc.match_substring(text, "|")):
             wanted = pa.list_(TEXT)
         else:
-            wanted = pa.float64() if pc.all(is_number).as_py() and not is_code else TEXT
+            # One bad cell must not turn a column of numbers into as many categories.
+            is_numeric = pc.or_(is_number, pc.match_substring_regex(known, _THOUSANDS))
+            share = pc.mean(is_numeric).as_py() or 0
+            wanted = pa.float64() if share >= _NUMERIC_SHARE and not is_code else TEXT
     if pa.types.is_list(wanted):
         return pc.split_pattern_regex(text, rf"\s*{re.escape(separator)}\s*").cast(wanted)
     if wanted == TEXT:
         return text
     column = dataclasses.replace(parts[0], cells=known)
     if (row := pc.index(is_number, False).as_py()) >= 0:
-        raise column.error(row, "a number")
+        remedy = "Correct it, or end the column's name with :token if it holds categories."
+        raise column.error(row, "a plain number, as others there are", remedy)
     return pa.chunked_array([pa.array(cells.parse_numbers(column), from_pandas=True)])
 
 
