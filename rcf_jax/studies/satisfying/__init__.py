@@ -1,0 +1,1 @@
+"""Satisfaction in place of clicks: row weights that are learned from behaviour."""
