@@ -11,7 +11,7 @@ from scipy import sparse
 
 from rcf_jax.kernels.lanes import laid_out, turned
 from rcf_jax.kernels.products import take
-from rcf_jax.kernels.rows import bucket, power_of_two
+from rcf_jax.kernels.rows import bucket, padded, power_of_two
 
 _TRIES = 2
 _RUN = 16  # pairs that stay together, so that reading them is one trip to memory
@@ -30,6 +30,7 @@ class Pairs(struct.PyTreeNode):
         real: Like `item`. False for padding, and for a sampled item that the user has.
         index: [batch] Each observed pair's position in the matrix.
         context: Whatever else the objective needs, such as a graph.
+        weight: [batch] That of each observed pair, unless all are 1.
     """
 
     user: Any
@@ -37,6 +38,11 @@ class Pairs(struct.PyTreeNode):
     real: Any
     index: Any
     context: Any = None
+    weight: Any = None
+
+    def weighed(self, flags: jax.Array) -> jax.Array:
+        """`flags`, [batch, ...], times the weight of the observed pair that each belongs to."""
+        return flags if self.weight is None else (flags.T * self.weight).T
 
 
 class PairBatches(struct.PyTreeNode):
@@ -54,6 +60,7 @@ class PairBatches(struct.PyTreeNode):
     negatives: int = struct.field(pytree_node=False)
     by_popularity: bool = struct.field(pytree_node=False)
     context: Any = None
+    weights: Any = None
 
     @classmethod
     def of(
@@ -71,9 +78,9 @@ class PairBatches(struct.PyTreeNode):
         budget = max(_BITS_PER_PAIR * room, _MIN_BITS)
         bits = power_of_two(max(min(math.prod(matrix.shape), budget, _MAX_BITS), 8))
         observed = _bit_table(matrix, bits)
-        return jax.device_put(
-            cls(lanes, steps, observed, matrix.nnz, matrix.shape, negatives, by_popularity)
-        )
+        weights = None if (matrix.data == 1).all() else padded(matrix.data, lanes.size // 3)
+        sampling = matrix.nnz, matrix.shape, negatives, by_popularity
+        return jax.device_put(cls(lanes, steps, observed, *sampling, weights=weights))
 
     @property
     def capacity(self) -> int:
@@ -103,7 +110,9 @@ class PairBatches(struct.PyTreeNode):
         is_observed = take(self.observed, bit >> 3) >> (bit & 7) & 1 == 1
         items = jnp.column_stack([item, jnp.where(is_observed[0], tried[1], tried[0])])
         real = jnp.column_stack([index >= 0, ~is_observed.all(axis=0) & (index >= 0)[:, None]])
-        return Pairs(user, items, real, jnp.maximum(index, 0), self.context)
+        index = jnp.maximum(index, 0)
+        weight = None if self.weights is None else take(self.weights, index)
+        return Pairs(user, items, real, index, self.context, weight)
 
 
 def _shuffled(matrix: sparse.csr_array, run: int) -> np.ndarray:

@@ -105,7 +105,7 @@ class AutoencodingMethod(GradientMethod):
 
     def phase(self, name: str, *updates: Update, **options: Any) -> Phase:
         def batches(data: Interactions) -> UserBatches:
-            return UserBatches.of(data.positives, self.batch_size, data.room)
+            return UserBatches.of(data.weighted, self.batch_size, data.room)
 
         options.setdefault("epochs", self.epochs)
         return descent(name, *updates, batches=batches, **options)

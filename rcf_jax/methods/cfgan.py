@@ -47,7 +47,7 @@ class _Game(struct.PyTreeNode):
 
         key, item_key, user_key = jax.random.split(key, 3)
         output, _ = apply(self.generator, params, rows, self.dropout, key)
-        real = products.dense(rows)
+        real = jnp.sign(products.dense(rows))
         # A draw for each user plus one for each item is as uniform as a draw for each cell.
         draws = jax.random.uniform(user_key, (len(real), 1)) + jax.random.uniform(
             item_key, (rows.width,)

@@ -44,7 +44,7 @@ class EASE(Method):
             )
 
         def solve(data: Interactions) -> Params:
-            return {"weights": _weights(solvers.gram(data.positives), self.penalty)}
+            return {"weights": _weights(solvers.gram(data.weighted), self.penalty)}
 
         return [closed_form("solve", solve)]
 

@@ -113,10 +113,10 @@ class EmbeddingMethod(GradientMethod):
 
     def batches(self, data: Interactions) -> PairBatches:
         draws, by_popularity = self.negatives * self.hardest_of, self.sampling == "popularity"
-        return PairBatches.of(data.positives, self.batch_size, draws, by_popularity, data.room)
+        return PairBatches.of(data.weighted, self.batch_size, draws, by_popularity, data.room)
 
     def present(self, params: Params, data: Interactions) -> Params:
-        return params | {"fold_in": fold_in.fit(data.positives, params["users"], params["items"])}
+        return params | {"fold_in": fold_in.fit(data.weighted, params["users"], params["items"])}
 
     def trained_part(self, params: Params) -> Params:
         return {name: part for name, part in params.items() if name != "fold_in"}

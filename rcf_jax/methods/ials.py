@@ -58,7 +58,7 @@ class IALS(Method):
 
     def phases(self, data: Interactions) -> list[Phase]:
         def prepare(data: Interactions) -> tuple[list[Rows], ...]:
-            return jax.device_put((blocks_of(data.positives), blocks_of(data.positives.T.tocsr())))
+            return jax.device_put((blocks_of(data.weighted), blocks_of(data.weighted.T.tocsr())))
 
         def solved(table: jax.Array, blocks: list[Rows], partners: jax.Array) -> jax.Array:
             problem = self._against(partners)

@@ -45,7 +45,7 @@ class IRGAN(BPR):
         critic = Update(_Critic(self.temperature), CosineAdam(self.critic_rate), trains=("critic",))
 
         def batches(data: Interactions) -> UserBatches:
-            return UserBatches.of(data.positives, users_per_batch(self, data), data.room)
+            return UserBatches.of(data.weighted, users_per_batch(self, data), data.room)
 
         return [
             *super().phases(data),

@@ -14,7 +14,7 @@ from rcf_jax.training.phases import Phase, closed_form
 
 
 class _Neighbourhood(Method):
-    """The similarity of two binary vectors is a·b / (‖a‖‖b‖ + shrinkage).
+    """The similarity of two vectors is a·b / (‖a‖‖b‖ + shrinkage).
 
     Attributes:
         neighbours: How many of the most similar count.
@@ -36,7 +36,7 @@ class ItemKNN(_Neighbourhood):
 
     def phases(self, data: Interactions) -> list[Phase]:
         def solve(data: Interactions) -> Params:
-            return as_arrays(self.among(data.positives.T.tocsr()).among_themselves().T.tocsr())
+            return as_arrays(self.among(data.weighted.T.tocsr()).among_themselves().T.tocsr())
 
         return [closed_form("neighbours", solve)]
 
@@ -52,7 +52,7 @@ class UserKNN(_Neighbourhood):
     neighbours: int = setting(50, at_least=1, step=2, search=(10, 1000))
 
     def phases(self, data: Interactions) -> list[Phase]:
-        return [closed_form("profiles", lambda data: as_arrays(data.positives))]
+        return [closed_form("profiles", lambda data: as_arrays(data.weighted))]
 
     def scorer(self, params: Params) -> BlockScorer:
         profiles = from_arrays(params)

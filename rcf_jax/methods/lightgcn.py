@@ -70,7 +70,7 @@ class _OnGraph(struct.PyTreeNode):
 
 
 def _graph(data: Interactions) -> Rows:
-    adjacency = sparse.block_array([[None, data.positives], [data.positives.T, None]], format="csr")
+    adjacency = sparse.block_array([[None, data.weighted], [data.weighted.T, None]], format="csr")
     scale = sparse.diags_array(np.maximum(adjacency.sum(axis=1), 1) ** -0.5)
     return jax.device_put(whole((scale @ adjacency @ scale).tocsr(), 2 * data.room))
 

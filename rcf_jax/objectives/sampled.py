@@ -30,7 +30,8 @@ class _Sampled(struct.PyTreeNode):
     ) -> tuple[jax.Array, jax.Array, jax.Array | float]:
         """Logits [batch, n, heads], which of them are real, and the regulariser."""
         # Each row is charged for all its uses at once, which spares a pass over the batch.
-        uses = {"users": (pairs.user, pairs.real[:, 0]), "items": (pairs.item, pairs.real)}
+        counts = pairs.weighed(pairs.real)
+        uses = {"users": (pairs.user, counts[:, 0]), "items": (pairs.item, counts)}
         squares = sum(
             jnp.zeros(len(params[name])).at[ids].add(real) @ jnp.sum(params[name] ** 2, axis=1)
             for name, (ids, real) in uses.items()
@@ -54,9 +55,8 @@ class Pairwise(_Sampled):
         loss = jax.nn.softplus(logits[:, 1:] - logits[:, :1]).mean(axis=2)
         count = real[:, 1:].sum(axis=1)
         loss = (loss * real[:, 1:]).sum(axis=1) / jnp.maximum(count, 1)
-        return Losses(
-            loss, jnp.ones_like(loss), (count > 0) / len(loss), pairs.index, 0.0, regulariser
-        )
+        weight = pairs.weighed(count > 0) / len(loss)
+        return Losses(loss, jnp.ones_like(loss), weight, pairs.index, 0.0, regulariser)
 
 
 class Pointwise(_Sampled):
@@ -67,7 +67,8 @@ class Pointwise(_Sampled):
         label = jnp.zeros(real.shape).at[:, 0].set(1)
         loss = cross_entropy(logits, label[..., None]).mean(axis=2)
         row = jnp.repeat(pairs.index, real.shape[1])
-        return Losses(loss.ravel(), label.ravel(), real.ravel() / len(real), row, 0.0, regulariser)
+        weight = pairs.weighed(real).ravel() / len(real)
+        return Losses(loss.ravel(), label.ravel(), weight, row, 0.0, regulariser)
 
 
 class Hardest(struct.PyTreeNode):

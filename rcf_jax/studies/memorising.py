@@ -25,7 +25,7 @@ def labels_of(data: Interactions) -> np.ndarray:
 
 def row_losses(scorer: Scorer, data: Interactions) -> np.ndarray:
     """Each training row's cross-entropy, if the scores are logits of a click."""
-    request = Request(np.arange(data.shape[0]), data.positives)
+    request = Request(np.arange(data.shape[0]), data.weighted)
     return np.logaddexp(0, -scorer.score_pairs(request, data.seen))
 
 

@@ -152,8 +152,26 @@ def test_scorers_lower_for_accelerators(name, model, platform, monkeypatch):
     assert not any("callback" in program for program in programs)
 
 
+def test_a_row_counts_by_its_weight(name, split):
+    if rcf.METHODS[name].predicts_ratings:
+        pytest.skip("test_ratings.py covers their weights")
+    data, is_light = split.train, np.arange(160) % 2 == 0
+    weighted = data.replace(weight=np.where(is_light[data.item], 0.05, 1).astype(np.float32))
+    model = rcf.fit(name, weighted, validation=False, **quick(name))
+    listed = model.history.item_ids.numbers(model.recommend(k=5)["item"])
+    assert is_light[listed].mean() < 0.25  # about a half without weights
+
+
 def test_awkward_users_and_items(name, pairs):
     data = pairs("all:w,x,y,z one:x two:x,y three:w,y,z", test="one:y,new two:z")
+    said = data.to_frame()[1:].assign(review="The sound is great.", rating=2)
+    side = rcf.load(
+        said,
+        user_features=pd.DataFrame({"user": ["all", "one"], "age": [20, 30]}),
+        item_features=pd.DataFrame({"item": ["w", "new"], "genres": ["a|b", "b"]}),
+        aspects=said.assign(aspect="sound", polarity=1),
+    ).side
+    data = data.replace(side=side)
     data = data.replace(rating=np.arange(len(data), dtype=np.float32) % 3)
     test = data.given.test.replace(rating=np.ones(3, np.float32))
     data = data.replace(given=dataclasses.replace(data.given, test=test))

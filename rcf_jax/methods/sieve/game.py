@@ -71,20 +71,27 @@ def play(
 
 
 def settled(
-    params: Params, blocks: list[item_ridge.Block], penalty: float, tolerance: float
+    params: Params,
+    blocks: list[item_ridge.Block],
+    weights: np.ndarray,
+    penalty: float,
+    tolerance: float,
 ) -> Params:
     """Keeps the last trust as `verdicts`, and heeds it less where little noise was found.
 
     On clean data the critic still doubts about a tenth of the rows, and those say much about taste.
+    The game is played without the rows' own `weights`, so the last item-item model takes them in.
     """
     trust = from_arrays(params["trust"])
     params, found = params | {"verdicts": trust.data}, 1 - float(trust.data.mean())
-    if found > 2 * tolerance:
+    if found <= 2 * tolerance:
+        heed = max(found / tolerance - 1, 0) if found else 0
+        trust = with_values(trust, 1 - heed * (1 - trust.data))
+    elif (weights == 1).all():
         return params
-    heed = max(found / tolerance - 1, 0) if found else 0
-    trust = with_values(trust, 1 - heed * (1 - trust.data))
     nobody = item_ridge.Queries(trust[:0], np.arange(0))
-    linear, _ = item_ridge.solve(_problem(trust, penalty), blocks, nobody)
+    problem = _problem(with_values(trust, trust.data * weights), penalty)
+    linear, _ = item_ridge.solve(problem, blocks, nobody)
     return params | {"trust": as_arrays(trust), "linear": linear}
 
 

@@ -38,6 +38,8 @@ from rcf_jax.training.updates import CosineAdam, Update
 _MAX_BATCH = 1024
 _COPIES_AT_PEAK = 5  # of a table, or of a block's Gram matrix
 
+_Board = tuple[list[item_ridge.Block], np.ndarray]  # the blocks of items, and the rows' weights
+
 # The two networks, and the matrix whose rows each one reads.
 _SIDES: dict[str, Callable[[sparse.csr_array], sparse.csr_array]] = {
     "network": lambda matrix: matrix,
@@ -156,8 +158,8 @@ class Sieve(GradientMethod, SiftingMethod):
                 f"latent={self.latent}, and there are {limit / 1e9:,.0f} GB. Lower them."
             )
 
-        def cover(data: Interactions) -> list[item_ridge.Block]:
-            return item_ridge.cover(data.positives, self.block)
+        def cover(data: Interactions) -> _Board:
+            return item_ridge.cover(data.positives, self.block), data.weighted.data
 
         sift = Phase(
             name="sift",
@@ -199,14 +201,13 @@ class Sieve(GradientMethod, SiftingMethod):
     def _sides(self) -> list[str]:
         return list(_SIDES) if self.mirror_share else ["network"]
 
-    def _round(
-        self, state: State, blocks: list[item_ridge.Block], key: jax.Array
-    ) -> tuple[State, Any]:
+    def _round(self, state: State, board: _Board, key: jax.Array) -> tuple[State, Any]:
+        blocks, weights = board
         params, losses, epoch = state.params, np.zeros(0), state.epoch + 1
         if self.rounds:
             params, losses = game.play(params, blocks, self.penalty, self.choosiness, key)
         if epoch >= self.rounds:
-            params = game.settled(params, blocks, self.penalty, self.tolerance)
+            params = game.settled(params, blocks, weights, self.penalty, self.tolerance)
         return State(params, (), epoch), losses
 
     def _descent(self, side: str, data: Interactions) -> Phase:
@@ -225,20 +226,20 @@ class Sieve(GradientMethod, SiftingMethod):
         inner = descent(
             side,
             Update(self.robust(objective), optimiser, self.weighting(), precision=self.precision),
-            batches=lambda data: UserBatches.of(turned(data.positives), batch_size),
+            batches=lambda data: UserBatches.of(turned(data.weighted), batch_size),
             epochs=self.epochs,
             keep="last",
             validate_every=self.epochs,
         )
 
         def init(params: Params, batches: UserBatches) -> Any:
-            trust = turned(from_arrays(params["trust"])).data
-            return inner.init({"network": params[side]}, batches), padded(trust, batches.capacity)
+            trust = padded(turned(from_arrays(params["trust"])).data, batches.capacity)
+            return inner.init({"network": params[side]}, batches), trust
 
         def run_epoch(state: State, batches: UserBatches, key: jax.Array) -> tuple[State, Any]:
             (own, trust), part = state.own, {"network": state.params[side]}
             (part, own, epoch), losses = inner.run_epoch(
-                State(part, own, state.epoch), batches.replace(values=trust), key
+                State(part, own, state.epoch), batches.replace(values=trust * batches.values), key
             )
             return State(state.params | {side: part["network"]}, (own, trust), epoch), losses
 
@@ -246,6 +247,7 @@ class Sieve(GradientMethod, SiftingMethod):
 
     def _with_audiences(self, params: Params, data: Interactions) -> Params:
         network, trust = self.network(data.shape[0]), from_arrays(params["trust"])
+        trust = with_values(trust, trust.data * data.weighted.data)
         summary = audiences.summary(network, params["mirror"], trust)
         return _without(params, "mirror") | {"audiences": summary}
 

@@ -27,9 +27,10 @@ def trusted(params: Params, shares: jax.Array, rows: Rows) -> Rows:
     place, is_trained = _found(params["trust"], rows)
 
     def judged() -> jax.Array:
-        score = take(item_ridge.scores(params["linear"], rows), (rows.row, rows.item))
+        ones = rows.replace(value=jnp.sign(rows.value))  # the critic knows no weights
+        score = take(item_ridge.scores(params["linear"], ones), (rows.row, rows.item))
         evidence = Evidence(score, take(shares, rows.item))
-        return game.probabilities(params["critic"], rows, evidence)[:, 0]
+        return game.probabilities(params["critic"], ones, evidence)[:, 0]
 
     has_new = (~is_trained & (rows.value != 0)).any()
     fresh = lax.cond(has_new, judged, lambda: jnp.ones(len(place)))
