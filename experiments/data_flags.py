@@ -39,6 +39,7 @@ _SPLIT = (
     flags.DEFINE_integer("negatives", None, "Rank targets against this many sampled items."),
     flags.DEFINE_float("validation_share", None, "For the protocols that hold out a share."),
     flags.DEFINE_float("test_share", None, "For the protocols that hold out a share."),
+    flags.DEFINE_float("cold_share", None, "For cold_rows: rows given a new id. By default 0.3."),
     flags.DEFINE_integer("folds", None, "For k_fold. By default 5."),
     flags.DEFINE_integer(
         "fold", None, "The fold to test on, from 0. By default the seed picks it."

@@ -23,6 +23,7 @@ _REQUEST = (
     flags.DEFINE_list("block", None, "These items may not be listed."),
     flags.DEFINE_bool("include_seen", False, "Let a user's own items be listed."),
     flags.DEFINE_string("fallback", None, "popular: serve unknown users the most popular items."),
+    flags.DEFINE_bool("explain", False, "Say which items of the history raised each score most."),
     flags.DEFINE_bool("approximate", False, "On a TPU, miss about 5% of the best items for speed."),
 )
 flags.adopt_module_key_flags(binary)

@@ -77,7 +77,7 @@ def read_click_log(
     tests_on_answers = asked is not None and roles.find_column(first, asked) == label_at
     choices = dict.fromkeys(_ONLY_IF_ASKED) | choices
     choices |= {"label": None} if tests_on_answers else {}
-    rows = reading._from_tables(tables, choices).replace(name=files.name_of(source))
+    rows = reading.from_tables(tables, choices).replace(name=files.name_of(source))
     assigned = roles.assign_roles(first, choices)
     taken = {at: role for role, at in assigned.items()}
     if label_at in taken:

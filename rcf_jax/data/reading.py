@@ -59,7 +59,7 @@ class Reader:
         for role in choices.keys() - {"user", "item"} if held_out else choices.keys() & {"label"}:
             if (choice := choices[role]) and roles.find_column(tables[0], choice) is None:
                 del choices[role]
-        return _from_tables(tables, choices).replace(name=files.name_of(source))
+        return from_tables(tables, choices).replace(name=files.name_of(source))
 
 
 def _explained(rows: Interactions, choices: roles.Choices) -> Interactions:
@@ -71,7 +71,7 @@ def _explained(rows: Interactions, choices: roles.Choices) -> Interactions:
     return rows.replace(notes=(*rows.notes, *notes))
 
 
-def _from_tables(tables: Sequence[Table], choices: roles.Choices) -> Interactions:
+def from_tables(tables: Sequence[Table], choices: roles.Choices) -> Interactions:
     """All the rows, in the order of the files."""
     first, assigned = tables[0], [roles.assign_roles(table, choices) for table in tables]
     _require_alike(tables, assigned)
@@ -158,7 +158,7 @@ def _from_matrix(matrix: Any, choices: roles.Choices) -> Interactions:
         lambda positions: columns.select(positions).columns,
         lambda at: f"entry ({entries.row[at]}, {entries.col[at]})",
     )
-    rows = _from_tables([table], {"user": "row", "item": "column", **choices})
+    rows = from_tables([table], {"user": "row", "item": "column", **choices})
     shape = entries.shape[::-1] if choices.get("user") in (1, "column") else entries.shape
     users, items = map(Vocabulary.counting, shape)
     return rows.renumbered(users, items).replace(name="matrix")

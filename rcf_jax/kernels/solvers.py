@@ -1,6 +1,6 @@
 """The linear algebra of the closed-form and alternating methods."""
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -96,11 +96,14 @@ class ImplicitRidge(struct.PyTreeNode):
         rotated = jnp.matmul(table, basis, precision=EXACT)
         return cls(rotated, basis, jnp.maximum(spectrum, 0), unobserved_weight, penalty)
 
+    def diagonal(self, count: Any) -> Any:
+        """The last two terms' factor of each p², for a row whose entries sum to `count`."""
+        ridge = self.penalty * (count + self.unobserved_weight * len(self.table))
+        return self.unobserved_weight * self.spectrum + ridge
+
     def solve(self, rows: Rows, start: jax.Array, max_steps: int) -> jax.Array:
         """Improves `start`, [rows, d], until each row has converged or the steps are spent."""
-        count = products.row_sums(rows, rows.value)[:, None]
-        ridge = self.penalty * (count + self.unobserved_weight * rows.width)
-        diagonal = self.unobserved_weight * self.spectrum + ridge
+        diagonal = self.diagonal(products.row_sums(rows, rows.value)[:, None])
         with jax.default_matmul_precision("highest"):
             typical, start = self.spectrum / rows.width, start @ self.basis
             solution = ridge_rows(rows, 1, self.table, diagonal, typical, start, max_steps)

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 
 from rcf_jax.data.interactions import Interactions
 from rcf_jax.errors import InputError
-from rcf_jax.kernels import products, solvers
+from rcf_jax.kernels import decomposition, products, solvers
+from rcf_jax.kernels.attribution import Attributor
 from rcf_jax.kernels.compiling import outer_jit
 from rcf_jax.kernels.scoring import BlockScorer
 from rcf_jax.methods.method import Method, register
@@ -47,6 +48,9 @@ class EASE(Method):
             return {"weights": _weights(solvers.gram(data.weighted), self.penalty)}
 
         return [closed_form("solve", solve)]
+
+    def attributor(self, params: Params, history: Interactions) -> Attributor:
+        return decomposition.linear(params["weights"])
 
     def scorer(self, params: Params) -> BlockScorer:
         weights = jnp.asarray(params["weights"])

@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from rcf_jax.data.interactions import Interactions
+from rcf_jax.kernels import decomposition
+from rcf_jax.kernels.attribution import Attributor
 from rcf_jax.kernels.blocks import blocks_of, by_blocks
 from rcf_jax.kernels.compiling import outer_jit
 from rcf_jax.kernels.rows import Rows
@@ -82,6 +84,9 @@ class IALS(Method):
     def scorer(self, params: Params) -> FactorScorer:
         problem = self._against(params["items"])
         return FactorScorer(functools.partial(_fold_in, problem), params["items"])
+
+    def attributor(self, params: Params, history: Interactions) -> Attributor:
+        return decomposition.implicit_ridge(self._against(params["items"]))
 
     def _against(self, table: jax.Array) -> ImplicitRidge:
         return _against(table, self.unobserved_weight, self.penalty)

@@ -4,6 +4,8 @@ import numpy as np
 from scipy import sparse
 
 from rcf_jax.data.interactions import Interactions
+from rcf_jax.kernels import decomposition
+from rcf_jax.kernels.attribution import Attributor
 from rcf_jax.kernels.neighbours import Cosine, as_arrays, from_arrays
 from rcf_jax.kernels.rows import Rows
 from rcf_jax.kernels.scoring import BlockScorer
@@ -44,6 +46,9 @@ class ItemKNN(_Neighbourhood):
         weights = from_arrays(params)
         return BlockScorer(lambda rows: (rows.to_scipy() @ weights).toarray(), weights.shape[1])
 
+    def attributor(self, params: Params, history: Interactions) -> Attributor:
+        return decomposition.linear(from_arrays(params))
+
 
 @register("userknn")
 class UserKNN(_Neighbourhood):
@@ -62,3 +67,7 @@ class UserKNN(_Neighbourhood):
             return (similar.nearest(rows.to_scipy(), rows.user) @ profiles).toarray()
 
         return BlockScorer(scores, items, working_width=users)
+
+    def attributor(self, params: Params, history: Interactions) -> Attributor:
+        profiles = from_arrays(params)
+        return decomposition.through_neighbours(self.among(profiles), profiles)

@@ -24,6 +24,8 @@ from rcf_jax.methods.rating import RatingScorer
 from rcf_jax.methods.sieve import Sieve
 from rcf_jax.objectives.losses import Params
 from rcf_jax.serving import storage, tastes
+from rcf_jax.serving.explaining import Explainer, Explanation
+from rcf_jax.serving.rerankers import Reranker
 from rcf_jax.settings import checked
 
 Fallback = Literal["popular"] | None
@@ -40,12 +42,14 @@ class Model:
         params: Nested dicts of arrays.
         history: What each user has. It is the model's input, and is not recommended again.
         training: The seed, the learning curve and what was chosen on validation.
+        reranker: What reorders its lists, if anything does. Scores stay the method's own.
     """
 
     method: Method
     params: Params
     history: Interactions
     training: dict[str, Any]
+    reranker: Reranker | None = None
 
     def __repr__(self) -> str:
         return f"Model({self.method}, {self.history})"
@@ -53,6 +57,11 @@ class Model:
     @functools.cached_property
     def scorer(self) -> Scorer:
         return self.method.scorer(self.params)
+
+    @functools.cached_property
+    def ranker(self) -> Scorer:
+        """What makes its lists."""
+        return self.scorer if self.reranker is None else self.reranker.over(self.scorer)
 
     def with_history(self, rows: Interactions) -> "Model":
         """The same parameters, knowing `rows` too. New users join; new items are left out."""
@@ -68,7 +77,7 @@ class Model:
         return dataclasses.replace(self, history=self.history.union(rows))
 
     def save(self, folder: PathLike) -> None:
-        storage.write(folder, self.method, self.params, self.history, self.training)
+        storage.write(folder, self.method, self.params, self.history, self.training, self.reranker)
 
     def recommend(
         self,
@@ -81,6 +90,7 @@ class Model:
         include_seen: bool = False,
         fallback: Fallback = None,
         approximate: bool = False,
+        explain: bool = False,
     ) -> pd.DataFrame:
         """The best `k` items for each user: user, item, rank, score, and title if there are any.
 
@@ -97,6 +107,8 @@ class Model:
                 which is otherwise an error.
             approximate: Whether a TPU may trade about one in twenty of the best items for speed.
                 Other devices gain nothing, and stay exact.
+            explain: Whether to add `because`, a sentence, and the ids that it cites, `cited_1` to
+                `cited_3`.
         """
         parts = self.recommend_in_parts(
             users,
@@ -107,6 +119,7 @@ class Model:
             include_seen=include_seen,
             fallback=fallback,
             approximate=approximate,
+            explain=explain,
         )
         return pa.concat_tables(parts).to_pandas()
 
@@ -121,6 +134,7 @@ class Model:
         include_seen: bool = False,
         fallback: Fallback = None,
         approximate: bool = False,
+        explain: bool = False,
     ) -> Iterator[pa.Table]:
         """The rows of `recommend` as Arrow tables of bounded size, for streaming."""
         k = min(checked("k", k, int, at_least=1), self.history.shape[1])
@@ -132,6 +146,8 @@ class Model:
             checked("approximate", approximate, bool),
         )
 
+        explain = checked("explain", explain, bool)
+
         def part(span: slice) -> pa.Table:
             extra = None if recent is None else recent[span]
             seen = told = _rows_of(self.history.seen, numbers[span], extra)
@@ -139,7 +155,8 @@ class Model:
                 told = _rows_of(self._inputs, numbers[span], extra, self._liking)
             excluded = None if include_seen else seen
             request = Request(numbers[span], told, excluded, None, allowed, approximate)
-            return self._table(names[span], self._top_k(request, k))
+            table = self._table(names[span], lists := self._top_k(request, k))
+            return self._explainer.with_reasons(table, request, lists) if explain else table
 
         size = max(_PLACES_PER_PART // k, 1)
         return (part(slice(start, start + size)) for start in range(0, len(numbers) or 1, size))
@@ -156,6 +173,17 @@ class Model:
         pairs = _matrix(row, keys & 0xFFFFFFFF, (len(distinct), width))
         request = Request(distinct, own_rows(self._inputs, distinct))
         return self.scorer.score_pairs(request, pairs)[asked]
+
+    def explain(
+        self, user: Any = None, item: Any = None, k: int = 3, history: Any = None
+    ) -> Explanation:
+        """The `k` items of a history that raised the score of `item` most, as data and as text.
+
+        As in `recommend`, a `history` is someone new, or recent items to add to those of `user`.
+        """
+        names, numbers, recent = self._audience(user, history, "popular")
+        told = _rows_of(self._inputs, numbers, recent, self._liking)
+        return self._explainer.explain(names, Request(numbers, told), item, k)
 
     def predict_interval(
         self, users: Any, items: Any, level: float = 0.9
@@ -270,7 +298,7 @@ class Model:
     def _top_k(self, request: Request, k: int) -> Lists:
         # Lengths are rounded up so that a new k seldom needs a new program.
         length = min(10 * power_of_two(k / 10), self.history.shape[1])
-        lists = self.scorer.top_k(request, length)
+        lists = self.ranker.top_k(request, length)
         # With no positive there is nothing to personalise from, and many scores would be all zero.
         blank = np.flatnonzero(np.diff(request.history.indptr) == 0)
         if len(blank) and not self.method.predicts_ratings:
@@ -289,6 +317,10 @@ class Model:
     def _liking(self) -> float:
         """What the scorer is told of an item that comes with no rating."""
         return self.scorer.baseline.high if isinstance(self.scorer, RatingScorer) else 1
+
+    @functools.cached_property
+    def _explainer(self) -> Explainer:
+        return Explainer(self.method, self.params, self.history, self.scorer)
 
     @functools.cached_property
     def _popularity(self) -> Scorer:

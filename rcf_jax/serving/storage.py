@@ -24,6 +24,7 @@ from rcf_jax.data.vocabulary import Vocabulary
 from rcf_jax.errors import InputError
 from rcf_jax.methods.method import METHODS, Method, method_of
 from rcf_jax.objectives.losses import Params
+from rcf_jax.serving.rerankers import Reranker
 
 FORMAT = "rcf-jax model"
 FORMAT_VERSION = 1
@@ -45,6 +46,7 @@ def write(
     params: Params,
     history: Interactions,
     training: dict[str, Any],
+    reranker: Reranker | None,
 ) -> None:
     folder = files.path_of(folder)
     unused = folder.is_dir() and all(_OWN_FILE.fullmatch(path.name) for path in folder.iterdir())
@@ -63,6 +65,7 @@ def write(
         "params": params,
         "history": {role: column for role, column in history.columns.items() if role in kept},
         "names": packing.packed(names),
+        "reranker": reranker.arrays if reranker else {},
         "side": {name: packing.packed_table(table) for name, table in side.items()},
     }
     archive = f"arrays-{secrets.token_hex(4)}.npz"
@@ -75,6 +78,7 @@ def write(
         "data": {"name": history.name, "min_rating": history.min_rating},
         "arrays": archive,
         "training": training,
+        "reranker": reranker and reranker.described,
     }
     folder.mkdir(parents=True, exist_ok=True)
     with files.locked(folder / _LOCK):  # two saves must not remove each other's archives
@@ -101,7 +105,7 @@ def read_manifest(folder: files.Path) -> dict[str, Any]:
 
 def read(
     folder: files.PathLike, kind: type[Method] | None = None
-) -> tuple[Method, Params, Interactions, dict[str, Any]]:
+) -> tuple[Method, Params, Interactions, dict[str, Any], Reranker | None]:
     folder = files.path_of(folder)
     manifest = read_manifest(folder)
     if kind is None and manifest["method"] not in METHODS:
@@ -130,4 +134,5 @@ def read(
         **manifest["data"],
     )
     method = method_of(kind or manifest["method"], manifest["settings"])
-    return method, jax.device_put(tree.get("params", {})), history, manifest["training"]
+    reranker = Reranker.restored(manifest.get("reranker"), tree.get("reranker", {}))
+    return method, jax.device_put(tree.get("params", {})), history, manifest["training"], reranker

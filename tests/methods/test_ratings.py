@@ -12,7 +12,9 @@ from rcf_jax.kernels.chunks import ChunkBatches
 from rcf_jax.objectives import residuals
 from rcf_jax.training.factor_updates import FactorUpdate
 
-NAMES = sorted(name for name, kind in rcf.METHODS.items() if kind.predicts_ratings)
+WITH_SIDE_DATA = ("accm", "efm", "narre")  # which have tests of their own
+NAMES = sorted(x for x, kind in rcf.METHODS.items() if kind.predicts_ratings)
+NAMES = [name for name in NAMES if name not in WITH_SIDE_DATA]
 KEY = jax.random.key(0)
 
 
