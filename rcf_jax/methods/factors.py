@@ -115,9 +115,10 @@ def product_scorer(params: Params, baseline: Baseline, link: Link) -> FactorScor
     fold_in = functools.cache(
         lambda: FoldIn(users[np.diff(baseline.indptr) > 0], items, item_counts)
     )
+    described = np.asarray(params.get("described_users", np.zeros(1, bool)))
 
     def queries(rows: Rows) -> np.ndarray:
-        new, counts = rows.to_scipy(), baseline.counts(rows.user)
+        new, counts = rows.to_scipy(), baseline.counts(rows.user) + own(described, rows.user)
         vectors = own(users, np.where(counts > 0, rows.user, -1))
         if new.nnz:
             counted = (rows.value != 0) & (item_counts[rows.item] > 0)
@@ -159,7 +160,9 @@ def product_attributor(
 def _tables(params: Params, baseline: Baseline) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The users' rows, the items' with zeros for those that have no rating, and their counts."""
     users, items = np.asarray(params["users"]), np.asarray(params["items"])
+    # An id that a method knows by its features counts as having one rating more.
     item_counts = np.bincount(baseline.indices, minlength=len(items))
+    item_counts += np.asarray(params.get("described_items", 0))
     return users, items * (item_counts > 0)[:, None], item_counts
 
 
