@@ -7,6 +7,7 @@ from rcf_jax.methods import (  # noqa: F401
     cdae,
     cfgan,
     ease,
+    efm,
     ials,
     irgan,
     knn,

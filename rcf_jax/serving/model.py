@@ -23,7 +23,7 @@ from rcf_jax.methods.popular import Popular, count_users
 from rcf_jax.methods.rating import RatingScorer
 from rcf_jax.methods.sieve import Sieve
 from rcf_jax.objectives.losses import Params
-from rcf_jax.serving import storage, tastes
+from rcf_jax.serving import aspects, storage, tastes
 from rcf_jax.serving.explaining import Explainer, Explanation
 from rcf_jax.serving.rerankers import Reranker
 from rcf_jax.settings import checked
@@ -184,6 +184,10 @@ class Model:
         names, numbers, recent = self._audience(user, history, "popular")
         told = _rows_of(self._inputs, numbers, recent, self._liking)
         return self._explainer.explain(names, Request(numbers, told), item, k)
+
+    def aspects(self, user: Any, item: Any) -> pd.DataFrame:
+        """The aspects that a user cares most about, and how an item does on each. It needs efm."""
+        return aspects.table(self.method, self.params, self.history, user, item)
 
     def predict_interval(
         self, users: Any, items: Any, level: float = 0.9

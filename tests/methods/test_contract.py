@@ -49,11 +49,16 @@ def test_lists_are_the_best_unseen_predictions(model, split):
     lists = model.recommend(k=5)
     assert lists["rank"].tolist() == [1, 2, 3, 4, 5] * 300
     assert lists.merge(split.train.to_frame(), on=["user", "item"]).empty
-    np.testing.assert_allclose(
-        model.predict(lists["user"], lists["item"]), lists["score"], 1e-3, 1e-4
-    )
     users, items = np.indices((300, 160)).reshape(2, -1) + 1
     scores = model.predict(users, items).reshape(300, 160)
+
+    def cells(lists):
+        return lists["user"].astype(int) - 1, lists["item"].astype(int) - 1
+
+    if not model.method.ranks_by_prediction:  # then its scores are those of the full lists
+        full = model.recommend(k=160, include_seen=True)
+        scores[cells(full)] = full["score"]
+    np.testing.assert_allclose(scores[cells(lists)], lists["score"], 1e-3, 1e-4)
     scores[split.train.user, split.train.item] = -np.inf
     np.testing.assert_allclose(lists["score"], -np.sort(-scores)[:, :5].ravel(), 1e-3, 1e-4)
 
