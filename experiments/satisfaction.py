@@ -12,7 +12,6 @@ from absl import flags
 import rcf_jax as rcf
 from experiments import binary, data_flags
 from rcf_jax.data import public
-from rcf_jax.data.simulated_clicks import simulate_clicks
 from rcf_jax.metrics.significance import Estimate
 from rcf_jax.reports import export, terminal
 from rcf_jax.studies import audit_files
@@ -49,7 +48,7 @@ def _print(table: pd.DataFrame) -> None:
 def _weigh(log: str | pd.DataFrame) -> None:
     path, options = _OUTPUT.value, data_flags.load_options()
     audit_files.check_outputs(filter(None, [path]), data_flags.DATASET.value, options)
-    found = weighing.satisfaction(log, **options, **binary.given(_OPTIONS))
+    found = rcf.satisfaction(log, **options, **binary.given(_OPTIONS))
     _print(found.quality.map("{:.3f}".format))
     _print(found.importances.map("{:.3f}".format).rename_axis("measure").to_frame())
     if path:
@@ -89,7 +88,8 @@ def main() -> None:
         _refuse([*binary.given([*_OPTIONS, _OUTPUT]), *_SHARED[1:]], "--models")
         _measure(rcf.load(dataset))
     else:
-        _weigh(simulate_clicks(rcf.load(dataset), seed=_SEED.value) if is_simulated else dataset)
+        log = rcf.simulate_clicks(rcf.load(dataset), seed=_SEED.value) if is_simulated else dataset
+        _weigh(log)
 
 
 if __name__ == "__main__":

@@ -64,6 +64,8 @@ def read_click_log(
     encoding: str = "utf-8",
 ) -> ClickLog:
     """Reads a file, a glob, a folder or a frame. `satisfaction` explains the arguments."""
+    if isinstance(source, Interactions):
+        raise InputError("Loaded data has no behaviour columns. Pass the log's path or its frame.")
     choices = roles.checked_choices(columns)
     if choices.get("weight") is not None:
         raise InputError("The weights are what is learned here. Leave weight out of columns.")
@@ -125,9 +127,11 @@ def _position(table: Table, choice: str | int, option: str) -> int:
 
 def _free_position(table: Table, choice: str | int, option: str, taken: dict[int, str]) -> int:
     if (position := _position(table, choice, option)) in taken:
+        role = taken[position]
+        freeing = "" if role in ("user", "item", "label") else f", or free it with columns={role}="
         raise InputError(
-            f"{table.origin}: {table.describe(position)} is the {taken[position]}, so it cannot be "
-            f"behaviour too. Leave it out of {option}."
+            f"{table.origin}: {table.describe(position)} is the {role}, so it cannot be behaviour "
+            f"too. Leave it out of {option}{freeing}."
         )
     return position
 
@@ -176,7 +180,8 @@ def _are_measures(parts: Sequence[Column]) -> bool:
 def _filled_numbers(column: Column) -> tuple[np.ndarray, np.ndarray]:
     """The rows whose cell is not missing, and their numbers, with NaN for anything else."""
     is_missing = column.cells.is_null(nan_is_null=True)
-    if not pa.types.is_primitive(column.cells.type):
+    kind = column.cells.type
+    if not pa.types.is_primitive(kind.value_type if pa.types.is_dictionary(kind) else kind):
         text = pc.utf8_lower(pc.utf8_trim_whitespace(cells.parse_text(column)))
         is_missing = pc.or_(is_missing, pc.is_in(text, _MISSING.cast(text.type)))
     filled = np.flatnonzero(~is_missing.to_numpy())

@@ -1,7 +1,7 @@
 """Logs of clicks with behaviour and answers, simulated on rated rows. No public set has them.
 
 The share of liked clicks and the means of the measures are those of the news study in Lu, Zhang and
-Ma, "Between Clicks and Satisfaction" (SIGIR 2018). Their spreads, and the bait, are our own.
+Ma (SIGIR 2018). Their spreads, and the bait, are our own.
 """
 
 import numpy as np

@@ -38,6 +38,12 @@ def test_every_format_gives_the_same_clicks(tmp_path, write):
     assert_is_the_log(read(tmp_path / "log"))
 
 
+def test_a_frame_may_have_nullable_and_categorical_columns():
+    assert_is_the_log(read(LOG.astype({"dwell": "category", "satisfied": "boolean"})))
+    with pytest.raises(rcf.InputError, match="Pass the log's path"):
+        read(rcf.load(LOG))
+
+
 def test_shards_are_matched_by_name_and_headerless_files_by_position(tmp_path):
     LOG[:1].to_csv(tmp_path / "part1.csv", index=False)
     LOG[1:].iloc[:, ::-1].to_csv(tmp_path / "part2.csv", index=False)

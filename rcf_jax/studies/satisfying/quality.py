@@ -50,8 +50,8 @@ def best_threshold(dwell: np.ndarray, liked: np.ndarray) -> float:
 
 def edge_over_chance(liked: np.ndarray, scores: np.ndarray, person: np.ndarray) -> Estimate:
     """AUC − ½, with DeLong's standard error summed by person, whose clicks are not independent."""
-    scores, likes, dislikes = pd.Series(scores), liked.sum(), (~liked).sum()
-    others_below = (scores.rank() - scores.groupby(liked).rank()).to_numpy()
+    judged, likes, dislikes = pd.Series(scores), liked.sum(), (~liked).sum()
+    others_below = (judged.rank() - judged.groupby(liked).rank()).to_numpy()
     won = np.where(liked, others_below / dislikes, 1 - others_below / likes)
     auc = won[liked].mean()
     shares = pd.Series((won - auc) / np.where(liked, likes, dislikes)).groupby(person).sum()

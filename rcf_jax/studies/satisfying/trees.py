@@ -1,7 +1,7 @@
 """Boosted trees that judge a click by its behaviour, cross-fitted by person.
 
-The features follow Lu, Zhang and Ma, "Between Clicks and Satisfaction" (SIGIR 2018). The paper
-gives no settings for its trees, so this is a reconstruction.
+The features follow Lu, Zhang and Ma (SIGIR 2018). No settings of their trees are known, so this is
+a reconstruction.
 """
 
 from collections.abc import Callable
