@@ -26,6 +26,11 @@ _REQUEST = (
     flags.DEFINE_bool("explain", False, "Say which items of the history raised each score most."),
     flags.DEFINE_bool("approximate", False, "On a TPU, miss about 5% of the best items for speed."),
 )
+_FEATURES = (
+    flags.DEFINE_string("user_features", None, "A file of new users' features."),
+    flags.DEFINE_string("item_features", None, "A file of new items' features."),
+)
+_ENCODING = flags.DEFINE_string("encoding", "utf-8", "The encoding of those files.")
 flags.adopt_module_key_flags(binary)
 
 
@@ -33,6 +38,8 @@ def main() -> None:
     if binary.WORKDIR.value is None:
         raise rcf.InputError("Which model? Give the folder of a run as --workdir.")
     model = model_in(binary.WORKDIR.value)
+    if any(files := [flag.value for flag in _FEATURES]):
+        model = model.with_features(*files, encoding=_ENCODING.value)
     request: dict[str, Any] = {flag.name: flag.value for flag in _REQUEST}
     parts = model.recommend_in_parts(**request)
     if _OUTPUT.value:

@@ -10,6 +10,7 @@ from rcf_jax.data import sampling
 from rcf_jax.data.splits import HeldOut
 from rcf_jax.kernels.rows import own_rows
 from rcf_jax.kernels.scoring import Request, Scorer
+from rcf_jax.methods.content import ContentScorer
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -19,17 +20,19 @@ class RatingTask:
     Attributes:
         request: The users who have one, and their histories.
         targets: The ratings, with a row for each of those users.
+        held: The rows, whose ids may go on beyond those of the history.
     """
 
     request: Request
     targets: sparse.csr_array
+    held: HeldOut
 
     @classmethod
     def of(cls, held: HeldOut, max_users: int | None = None) -> Self:
         held.replace(name="the held-out part").require_ratings("Testing predicted ratings")
         ratings = held.take(~held.history.has_pairs(held)).ratings
         users = sampling.spread(np.flatnonzero(np.diff(ratings.indptr)), max_users)
-        return cls(Request(users, own_rows(held.history.ratings, users)), ratings[users])
+        return cls(Request(users, own_rows(held.history.ratings, users)), ratings[users], held)
 
     def __len__(self) -> int:
         return len(self.request.users)
@@ -40,4 +43,9 @@ class RatingTask:
 
     def errors(self, scorer: Scorer) -> np.ndarray:
         """Each prediction less its rating, user by user."""
-        return scorer.score_pairs(self.request, self.targets) - self.targets.data
+        request = self.request
+        if isinstance(scorer, ContentScorer) and self.held.shape != self.held.history.shape:
+            scorer, history = scorer.widened(self.held), request.history.copy()
+            history.resize(self.targets.shape)
+            request = request._replace(history=history)
+        return scorer.score_pairs(request, self.targets) - self.targets.data

@@ -4,7 +4,7 @@ import dataclasses
 from typing import NamedTuple
 
 from rcf_jax.data.splits import HeldOut
-from rcf_jax.evaluation.ranking import RankingTask
+from rcf_jax.evaluation.ranking import RankingTask, require_rankable
 from rcf_jax.evaluation.rating import RatingTask
 from rcf_jax.kernels.scoring import Scorer
 from rcf_jax.methods.method import Method
@@ -43,5 +43,7 @@ class Judge:
 
 def judge_of(method: Method, held: HeldOut) -> Judge | None:
     """None if there is nothing to score."""
+    if not method.predicts_ratings:
+        require_rankable(method, held)
     task = (RatingTask if method.predicts_ratings else RankingTask).of(held, _MAX_USERS)
     return Judge(task) if task else None

@@ -1,6 +1,7 @@
 """One short file per published method. Importing this package registers them all."""
 
 from rcf_jax.methods import (  # noqa: F401
+    accm,
     bayesian_mf,
     blend,
     bpr,

@@ -23,7 +23,7 @@ from rcf_jax.methods.popular import Popular, count_users
 from rcf_jax.methods.rating import RatingScorer
 from rcf_jax.methods.sieve import Sieve
 from rcf_jax.objectives.losses import Params
-from rcf_jax.serving import aspects, storage, tastes
+from rcf_jax.serving import aspects, newcomers, storage, tastes
 from rcf_jax.serving.explaining import Explainer, Explanation
 from rcf_jax.serving.rerankers import Reranker
 from rcf_jax.settings import checked
@@ -73,8 +73,18 @@ class Model:
             rows.require_ratings(self.method.name)
             rows = rows.renumbered(self.history.user_ids, self.history.item_ids)
             kept = self.history.take(~rows.has_pairs(self.history))  # a new rating replaces the old
-            return dataclasses.replace(self, history=kept.union(rows))
-        return dataclasses.replace(self, history=self.history.union(rows))
+            return self._knowing(kept.union(rows))
+        return self._knowing(self.history.union(rows))
+
+    def with_features(
+        self, users: Any = None, items: Any = None, encoding: str = "utf-8"
+    ) -> "Model":
+        """The same weights, knowing the features in these files or frames. New ids join."""
+        if items is not None and self.reranker is not None:
+            raise InputError("A re-ranker is set for one catalogue. Add items to the plain model.")
+        return self._knowing(
+            newcomers.with_features(self.method, self.params, self.history, users, items, encoding)
+        )
 
     def save(self, folder: PathLike) -> None:
         storage.write(folder, self.method, self.params, self.history, self.training, self.reranker)
@@ -137,6 +147,7 @@ class Model:
         explain: bool = False,
     ) -> Iterator[pa.Table]:
         """The rows of `recommend` as Arrow tables of bounded size, for streaming."""
+        self = self if users is None else self._with_listed("user")
         k = min(checked("k", k, int, at_least=1), self.history.shape[1])
         names, numbers, recent = self._audience(
             users, history, checked("fallback", fallback, Fallback)
@@ -165,7 +176,9 @@ class Model:
         """The score or rating of each pair. A single id on one side goes with all the others.
 
         An unknown id is an error, but a model that predicts ratings gives it the bias estimate.
+        A model that reads features serves any id that they list.
         """
+        self = self._with_listed("user", "item")
         user, item = self._pairs(users, items)
         keys, asked = np.unique(user.astype(np.int64) << 32 | item, return_inverse=True)
         distinct, row = np.unique(keys >> 32, return_inverse=True)
@@ -181,6 +194,7 @@ class Model:
 
         As in `recommend`, a `history` is someone new, or recent items to add to those of `user`.
         """
+        self = self._with_listed("user")
         names, numbers, recent = self._audience(user, history, "popular")
         told = _rows_of(self._inputs, numbers, recent, self._liking)
         return self._explainer.explain(names, Request(numbers, told), item, k)
@@ -203,6 +217,11 @@ class Model:
             deviations * float(special.ndtri(0.5 + level / 2)),
         )
         return self.scorer.clip(middle - margin), self.scorer.clip(middle + margin)
+
+    def attention(self, users: Any, items: Any) -> pd.DataFrame:
+        """For each pair, how far `accm` leans on the user's and on the item's features, 0 to 1."""
+        model, ids = self._with_listed("user", "item"), (as_text(users), as_text(items))
+        return newcomers.attention(model.method, model.params, ids, model._pairs(*ids))
 
     def tastes(
         self, user: Any = None, k: int = 5, *, history: Any = None, at_most: int = 4
@@ -234,6 +253,22 @@ class Model:
                 table = pa.table(columns).to_pandas()
                 tables.append(table.assign(taste=number, share=share, seen=is_seen))
         return pd.concat(tables, ignore_index=True)[["taste", "share", "seen", *columns]]
+
+    def _knowing(self, history: Interactions) -> "Model":
+        params = newcomers.covering(self.method, self.params, history)
+        return dataclasses.replace(self, params=params, history=history)
+
+    def _with_listed(self, *sides: str) -> "Model":
+        """With the ids that have features and no row, if the method reads them."""
+        if sides not in self._wider:
+            history = newcomers.with_listed(self.method, self.history, sides)
+            # A model that referred to itself would outlive its last use.
+            self._wider[sides] = None if history is self.history else self._knowing(history)
+        return self._wider[sides] or self
+
+    @functools.cached_property
+    def _wider(self) -> dict[tuple[str, ...], "Model | None"]:
+        return {}
 
     def _pairs(self, users: Any, items: Any) -> tuple[np.ndarray, ...]:
         """The numbers of each pair. All unknown ids have the number after the last."""
@@ -305,6 +340,7 @@ class Model:
         lists = self.ranker.top_k(request, length)
         # With no positive there is nothing to personalise from, and many scores would be all zero.
         blank = np.flatnonzero(np.diff(request.history.indptr) == 0)
+        blank = blank[~newcomers.is_described(self.params, request.users[blank])]
         if len(blank) and not self.method.predicts_ratings:
             seen = None if request.excluded is None else request.excluded[blank]
             others = request._replace(

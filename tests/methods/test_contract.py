@@ -12,6 +12,7 @@ import pytest
 import rcf_jax as rcf
 from rcf_jax.kernels import dispatch
 from rcf_jax.methods import factors
+from rcf_jax.methods.accm import ACCM
 from rcf_jax.methods.gradient import GradientMethod
 from rcf_jax.methods.mf import MF
 from rcf_jax.training import descent
@@ -128,7 +129,7 @@ def lowered_steps(name, split, platform, monkeypatch, **settings):
 
 @pytest.mark.parametrize("platform", ["tpu", "cuda"])
 def test_gradient_steps_lower_for_accelerators(name, split, platform, monkeypatch):
-    if not issubclass(rcf.METHODS[name], GradientMethod | MF):
+    if not issubclass(rcf.METHODS[name], GradientMethod | MF | ACCM):
         pytest.skip("it has no gradient step")
     programs = lowered_steps(name, split, platform, monkeypatch)
     assert programs
