@@ -4,11 +4,11 @@ import dataclasses
 import functools
 import logging
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from rcf_jax.data import sampling
+from rcf_jax.data import cold, sampling
 from rcf_jax.data.interactions import Interactions
 from rcf_jax.errors import InputError, unknown_name
 from rcf_jax.settings import checked, checked_seed
@@ -20,7 +20,11 @@ _SAMPLED_NEGATIVES = 99
 _MAX_HELD_OUT_USERS = 10_000
 _MIN_FOLD_IN_ROWS = 5
 _FIFTH = 0.2
-_BY_SHARES = ("random", "holdout", "global_time", "held_out_users")
+_COLD_SHARE = 0.3
+_BY_SHARES = (
+    *("random", "holdout", "global_time", "held_out_users"),
+    *("cold_users", "cold_items", "cold_rows"),
+)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -31,11 +35,14 @@ class HeldOut(Interactions):
         history: What is known of their users. It is a model's input, and is never ranked.
         negatives: The items that the rows are ranked against, or None for the whole catalogue.
         is_test: Lets `fit` refuse to validate on them.
+        cold: What the protocol made new to a model: all of their users, all of their items, or
+            the ids of some rows.
     """
 
     history: Interactions
     negatives: Interactions | None = None
     is_test: bool = False
+    cold: Literal["users", "items", "rows"] | None = None
 
     @classmethod
     def of(
@@ -81,6 +88,7 @@ class _Shares(NamedTuple):
     validation: float
     test: float
     fold: int = 0
+    cold: float = _COLD_SHARE
 
     @property
     def held(self) -> float:
@@ -98,6 +106,7 @@ def split(
     test_share: float | None = None,
     folds: int | None = None,
     fold: int | None = None,
+    cold_share: float | None = None,
 ) -> Split:
     """Cuts `data` into training, validation and test rows.
 
@@ -108,11 +117,13 @@ def split(
         seed: Decides every random choice.
         min_rating: Rows rated lower are neither positives nor targets, but still count as seen.
         negatives: Rank each user's targets against this many sampled items, not the catalogue.
-        validation_share, test_share: The shares of rows ("random", "global_time") or of users
-            ("held_out_users") to hold out. A tenth each by default; "holdout" is "random" with
-            0.16 and 0.2.
+        validation_share, test_share: The shares to hold out: of rows, or of users
+            ("held_out_users", "cold_users") or of items ("cold_items"). A tenth each by default;
+            "holdout" is "random" with 0.16 and 0.2.
         folds, fold: For "k_fold": how many there are, 5 by default, and which is the test, from 0.
             Without `fold`, the seeds 0 to `folds` − 1 are the folds of one partition, and so on.
+        cold_share: For "cold_rows": the share of held-out rows that get a new user id, and that of
+            those that get a new item id. It is 0.3 by default, and 0 gives the same rows warm.
     """
     if not isinstance(data, Interactions):
         raise InputError(f"Cannot split a {type(data).__name__}. Pass it to rcf.load first.")
@@ -131,6 +142,8 @@ def split(
         seed, shares = _fold(seed, folds, fold)
     elif folds is not None or fold is not None:
         raise InputError(f"The protocol {protocol} has no folds. Leave them out, or use k_fold.")
+    if cold_share is not None:
+        shares = shares._replace(cold=_cold_share(protocol, cold_share))
     rng = np.random.default_rng(seed)
     parts = PROTOCOLS[protocol](data, rng, shares)
 
@@ -194,6 +207,12 @@ def _fold(seed: int, folds: int | None, fold: int | None) -> tuple[int, _Shares]
     seed, fold = divmod(seed, folds) if fold is None else (seed, fold)
     fold = checked("fold", fold, int, at_least=0, below=folds)
     return seed, _Shares(_FIFTH * (1 - 1 / folds), 1 / folds, fold)
+
+
+def _cold_share(protocol: str, share: float) -> float:
+    if protocol != "cold_rows":
+        raise InputError(f"The protocol {protocol} takes no cold_share. Use cold_rows.")
+    return checked("cold_share", share, float, at_least=0, below=1)
 
 
 def _with_negatives(held: HeldOut, count: int, rng: np.random.Generator) -> HeldOut:
@@ -277,6 +296,30 @@ def _held_out_users(data: Interactions, rng: np.random.Generator, shares: _Share
     return Split(name, train, validation, test, data.take(~groups[1]), data)
 
 
+def _cold_ids(side: str, data: Interactions, rng: np.random.Generator, shares: _Shares) -> Split:
+    """Whole users or items are held out. They stay in the vocabulary, with no training row."""
+    groups = _cut(rng.random(len(cold.ids_of(data, side))), shares)
+    masks = (group[getattr(data, side)] for group in groups)
+    parts = _by_masks(f"cold {side}s {_ratio(shares)}", data, *masks)
+    validation, test = (held.replace(cold=f"{side}s") for held in (parts.validation, parts.test))
+    return dataclasses.replace(parts, validation=validation, test=test)
+
+
+def _cold_rows(data: Interactions, rng: np.random.Generator, shares: _Shares) -> Split:
+    """ACCM's protocol: every id is trained on, and some held-out rows are given new ids."""
+    draws = np.where(cold.one_row_of_every_id(data, rng), -1, rng.random(len(data)))
+    name = f"cold rows {_ratio(shares)} with {100 * shares.cold:.3g} % new ids a side"
+    parts = _by_masks(name, data, *_cut(draws, shares))
+    if not shares.cold:
+        return parts
+    validation = cold.with_twins(parts.validation, shares.cold, "new in validation", rng)
+    # A refit may learn validation's twins, so the test's must have other numbers.
+    test = parts.test.replace(user_ids=validation.user_ids, item_ids=validation.item_ids)
+    test = cold.with_twins(test, shares.cold, "new", rng)
+    validation, test = (held.replace(cold="rows") for held in (validation, test))
+    return dataclasses.replace(parts, validation=validation, test=test)
+
+
 def _given(data: Interactions, rng: np.random.Generator, _: _Shares) -> Split:
     if data.given is None:
         raise InputError(f"{data.name} came with no test set. Give one as `test` when loading.")
@@ -310,5 +353,8 @@ PROTOCOLS: dict[str, Callable[[Interactions, np.random.Generator, _Shares], Spli
     "holdout": _random,
     "k_fold": _k_fold,
     "global_time": _global_time,
+    "cold_users": functools.partial(_cold_ids, "user"),
+    "cold_items": functools.partial(_cold_ids, "item"),
+    "cold_rows": _cold_rows,
     "given": _given,
 }

@@ -9,8 +9,11 @@ from scipy import sparse
 from rcf_jax.data import sampling
 from rcf_jax.data.interactions import Interactions
 from rcf_jax.data.splits import HeldOut
+from rcf_jax.errors import InputError
 from rcf_jax.kernels.scoring import Request, Scorer
 from rcf_jax.kernels.selection import Lists
+from rcf_jax.methods.content import feature_sides
+from rcf_jax.methods.method import Method
 
 
 class Ranked(NamedTuple):
@@ -21,6 +24,8 @@ class Ranked(NamedTuple):
 @dataclasses.dataclass(frozen=True, eq=False)
 class RankingTask:
     """The users who have both a history and a target, ready to be ranked by any scorer.
+
+    Where the protocol holds out whole users, they need no history.
 
     Attributes:
         request: Their histories, what they have seen, and their targets within the catalogue.
@@ -34,12 +39,12 @@ class RankingTask:
 
     @classmethod
     def of(cls, held: HeldOut, max_users: int | None = None, rated: bool = False) -> Self:
-        """The histories hold ratings if `rated`, and otherwise ones."""
+        """The histories hold ratings if `rated`, and otherwise the rows' weights."""
         history = held.history
         known_users, items = history.shape
         counts = np.diff(held.seen.indptr)[:known_users]
-        users = np.flatnonzero((counts > 0) & (np.diff(history.positives.indptr) > 0))
-        users = sampling.spread(users, max_users)
+        can_be_served = (np.diff(history.positives.indptr) > 0) | (held.cold == "users")
+        users = sampling.spread(np.flatnonzero((counts > 0) & can_be_served), max_users)
 
         def rows_of(part: Interactions) -> sparse.csr_array:
             return part.seen[users][:, :items]
@@ -47,7 +52,7 @@ class RankingTask:
         seen, targets, candidates = rows_of(history), rows_of(held), None
         if held.negatives is not None:
             candidates = (rows_of(held.negatives) + targets).sign() > seen
-        inputs = history.ratings if rated else history.positives
+        inputs = history.ratings if rated else history.weighted
         return cls(Request(users, inputs[users], seen, targets), counts[users], candidates)
 
     def __len__(self) -> int:
@@ -78,6 +83,27 @@ class RankingTask:
         cells, chosen = (row[listed], place[listed]), order[listed]
         lists.scores[cells], lists.items[cells] = scores[chosen], candidates.indices[chosen]
         return lists
+
+
+def require_rankable(method: Method, held: HeldOut) -> None:
+    """Refuses a cold protocol under which a method's lists would say nothing about it."""
+    if held.cold == "rows":
+        raise InputError(
+            "The new ids of cold_rows are in no catalogue, so it tests only predicted ratings. "
+            "Use a method such as accm with no cutoffs, or the protocol cold_users."
+        )
+    if held.cold is None or method.predicts_ratings:  # the bias estimate needs no history
+        return
+    if held.cold == "items":
+        raise InputError(
+            f"{method.name} can find only items that it was trained on, and cold_items tests the "
+            "others. Use accm, or another protocol."
+        )
+    if method.is_personalised and "user" not in feature_sides(method):
+        raise InputError(
+            f"{method.name} needs a history, and the users of cold_users have none. Use popular, "
+            "accm, or multvae with user_features=true, or else the protocol held_out_users."
+        )
 
 
 def _falling(scores: np.ndarray) -> np.ndarray:

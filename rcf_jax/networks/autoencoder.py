@@ -1,13 +1,13 @@
 """Autoencoders over a user's whole row. They differ in how a row becomes a code."""
 
 from collections.abc import Callable
-from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
 from rcf_jax.kernels.fold_in import own_rows
+from rcf_jax.kernels.products import take
 from rcf_jax.kernels.rows import Rows
 from rcf_jax.networks.layers import GLOROT, SparseDense, drop_out, unit_length
 
@@ -18,8 +18,10 @@ class Encoder(nn.Module):
     widths: tuple[int, ...]
 
     @nn.compact
-    def __call__(self, rows: Rows | jax.Array) -> jax.Array:
+    def __call__(self, rows: Rows | jax.Array, further: jax.Array | None = None) -> jax.Array:
+        """`further` is what other inputs add to the first layer."""
         x = SparseDense(self.widths[0], name="input")(rows)
+        x = x if further is None else x + further
         for width in self.widths[1:]:
             x = nn.Dense(width, kernel_init=GLOROT)(jnp.tanh(x))
         return x
@@ -53,7 +55,7 @@ class Autoencoder(nn.Module):
     latent: int
 
     def setup(self) -> None:
-        self.encoder: Callable[[Any], jax.Array] = Encoder((*self.hidden, self.latent))
+        self.encoder: Callable[..., jax.Array] = Encoder((*self.hidden, self.latent))
         self.decoder = Decoder(self.hidden[::-1], self.items)
 
     def code(self, inputs: Rows) -> jax.Array:
@@ -87,11 +89,15 @@ class Variational(Autoencoder):
         self.encoder = Encoder((*self.hidden, 2 * self.latent))
         self.decoder = Decoder(self.hidden[::-1], self.items)
 
+    def posterior(self, inputs: Rows) -> jax.Array:
+        """The code's means, and then its log-variances."""
+        return self.encoder(inputs)
+
     def code(self, inputs: Rows) -> jax.Array:
-        return self.encoder(inputs)[:, : self.latent]
+        return self.posterior(inputs)[:, : self.latent]
 
     def sample(self, inputs: Rows, rows: Rows, key: jax.Array) -> tuple[jax.Array, jax.Array]:
-        mean, log_variance = jnp.split(self.encoder(inputs), 2, axis=1)
+        mean, log_variance = jnp.split(self.posterior(inputs), 2, axis=1)
         code = mean + jnp.exp(log_variance / 2) * jax.random.normal(key, mean.shape)
         return code, self.divergence(code, mean, log_variance, rows)
 
@@ -99,6 +105,35 @@ class Variational(Autoencoder):
         self, code: jax.Array, mean: jax.Array, log_variance: jax.Array, rows: Rows
     ) -> jax.Array:
         return (jnp.exp(log_variance) + mean**2 - 1 - log_variance).sum(axis=1) / 2
+
+
+class Featured(Variational):
+    """The encoder is told the user's features too.
+
+    Two arrays are given with the parameters: `levels`, a vector for each level of each field, and
+    `user_levels`, [users, fields], which points into those. The first vector stands for no value.
+
+    Attributes:
+        cold_share: The share of a training pass's users who show only their features. As many
+            show only their history, as a stranger does.
+    """
+
+    cold_share: float = 0.0
+
+    def posterior(self, inputs: Rows) -> jax.Array:
+        if not self.has_variable("params", "levels"):
+            return self.encoder(inputs)
+        at = own_rows(self.get_variable("params", "user_levels"), inputs.user)
+        return self.encoder(inputs, take(self.get_variable("params", "levels"), at).mean(axis=1))
+
+    def sample(self, inputs: Rows, rows: Rows, key: jax.Array) -> tuple[jax.Array, jax.Array]:
+        hiding_key, key = jax.random.split(key)
+        draws = jax.random.uniform(hiding_key, inputs.user.shape)
+        shown = inputs.replace(
+            value=inputs.value * take(draws >= self.cold_share, inputs.row),
+            user=jnp.where(draws < 1 - self.cold_share, inputs.user, -1),
+        )
+        return super().sample(shown, rows, key)
 
 
 def log_normal(x: jax.Array, mean: jax.Array | float, log_variance: jax.Array | float) -> jax.Array:
