@@ -34,12 +34,13 @@ def by_gradient(scorer: Scorer) -> Attributor:
     if not isinstance(scorer, BlockScorer | FactorScorer):
         return removal
     table = jnp.asarray(scorer.items, jnp.float32) if isinstance(scorer, FactorScorer) else None
-    slopes_of = functools.partial(_slopes, scorer, table)
+    is_wide = isinstance(scorer, BlockScorer) and scorer.scores_at is None
+    slopes_of, height = functools.partial(_slopes, scorer, table), _WIDE_ROWS if is_wide else _ROWS
 
     def attribute(request: Request, targets: np.ndarray) -> np.ndarray:
         history, owner = request.history, owners(request.history)
         try:
-            terms = history.data[:, None] * _in_blocks(slopes_of, request, targets, table is None)
+            terms = history.data[:, None] * _in_blocks(slopes_of, request, targets, height)
         except (TypeError, ValueError, IndexError, NotImplementedError):  # in NumPy, or in a loop
             return removal(request, targets)
         nothing = request._replace(history=sparse.csr_array(history.shape, dtype=np.float32))
@@ -100,11 +101,11 @@ def sums_by_user(history: sparse.csr_array, terms: np.ndarray) -> np.ndarray:
 
 
 def _in_blocks(
-    slopes_of: Callable[..., jax.Array], request: Request, targets: np.ndarray, is_wide: bool
+    slopes_of: Callable[..., jax.Array], request: Request, targets: np.ndarray, limit: int
 ) -> np.ndarray:
     history, (users, count) = request.history, targets.shape
     found = np.empty((history.nnz, count), np.float32)
-    height = block_rows(users, _WIDE_ROWS if is_wide else _ROWS)
+    height = block_rows(users, limit)
 
     def differentiate(block: tuple[slice, Rows]) -> None:
         span, rows = block
@@ -123,7 +124,16 @@ def _slopes(scorer: Any, table: jax.Array | None, rows: Rows, targets: np.ndarra
 
     It is not compiled as a whole, which would copy the scorer's parameters into the program.
     """
-    forward = scorer.scores if table is None else scorer.queries
+    if table is not None:
+        forward, directions = scorer.queries, table[targets]
+    elif scorer.scores_at is None:
+        forward, directions = scorer.scores, jax.nn.one_hot(targets, rows.width)
+    else:
+        row = np.indices(targets.shape, np.int32)[1].ravel()
+
+        def forward(rows: Rows) -> jax.Array:
+            return scorer.scores_at(rows, row, targets.ravel())
+
+        directions = jnp.eye(len(targets)).repeat(len(rows.user), axis=1)
     result, pull_back = jax.vjp(lambda value: forward(rows.replace(value=value)), rows.value)
-    directions = jax.nn.one_hot(targets, rows.width) if table is None else table[targets]
     return jax.vmap(pull_back)(directions.astype(result.dtype))[0]

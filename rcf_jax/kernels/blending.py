@@ -38,19 +38,20 @@ def summed_terms(
 ) -> Attributor:
     """The terms of either sum. Those of a standardised score hold its mean and deviation fixed."""
     sources = list(map(whole_rows, standardised_by))
+    width = max((getattr(scorer, "working_width", 0) for scorer in standardised_by), default=0)
 
     def attribute(request: Request, targets: np.ndarray) -> np.ndarray:
         owner, total = owners(request.history), np.float32(0)
         for (weight, part), source in itertools.zip_longest(parts, sources):
-            spread = 1 if source is None else _spreads(source, request)[owner]
+            spread = 1 if source is None else _spreads(source, request, width)[owner]
             total += np.float32(weight) * part(request, targets) / spread
         return np.asarray(total)
 
     return attribute
 
 
-def _spreads(source: Callable[[Rows], Any], request: Request) -> np.ndarray:
-    height = dispatch.block_height(*request.history.shape)
+def _spreads(source: Callable[[Rows], Any], request: Request, width: int) -> np.ndarray:
+    height = dispatch.block_height(len(request.users), max(request.history.shape[1], width))
     found = [
         dispatch.fetched(lambda rows: _spread(source(rows)), rows)[: span.stop - span.start]
         for span, rows in pack(request.history, request.users, height)

@@ -88,6 +88,11 @@ class Method(Settings, abc.ABC):
         return ()
 
     @property
+    def ranks_by_prediction(self) -> bool:
+        """Whether lists hold the scores that `predict` gives, and not some of their own."""
+        return True
+
+    @property
     def saved_side(self) -> tuple[str, ...]:
         """The tables of side data that a saved model keeps, by their names in `SideData`."""
         return ()
