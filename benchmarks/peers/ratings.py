@@ -1,12 +1,13 @@
-"""Surprise's and Cornac's matrix factorisation, timed to a given test RMSE."""
+"""Surprise's and Cornac's matrix factorisation, timed to a given test RMSE, and Cornac's EFM."""
 
 import collections
+import os
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from benchmarks.peers.timing import Timing, fewest_epochs, serve
+from benchmarks.peers.timing import Timing, fewest_epochs, serve, timed
 
 Rows = tuple[np.ndarray, np.ndarray, np.ndarray]
 
@@ -37,12 +38,23 @@ def surprise_svd(train: np.ndarray, test: np.ndarray, goal: float, **settings: A
     )
 
 
+def _cornac_rows(sizes: list[int], rows: Rows) -> Any:
+    import cornac
+
+    numbers = [collections.OrderedDict(enumerate(range(size))) for size in sizes]
+    return cornac.data.Dataset(*sizes, *numbers, rows)
+
+
+def _on_best_threads(on_threads: Callable[[int], Timing]) -> Timing:
+    """Cornac's threads write to the same rows, which on some cores is slower than one thread."""
+    return min(map(on_threads, (os.cpu_count(), 1)), key=lambda timing: timing.seconds)
+
+
 def cornac_mf(train: np.ndarray, test: np.ndarray, goal: float, **settings: Any) -> Timing:
     import cornac
 
     sizes = np.vstack([train, test])[:, :2].max(axis=0).astype(int) + 1
-    numbers = [collections.OrderedDict(enumerate(range(size))) for size in sizes]
-    rows = cornac.data.Dataset(*sizes.tolist(), *numbers, _shuffled(train))
+    rows = _cornac_rows(sizes.tolist(), _shuffled(train))
 
     def on_threads(count: int) -> Timing:
         return fewest_epochs(
@@ -54,9 +66,37 @@ def cornac_mf(train: np.ndarray, test: np.ndarray, goal: float, **settings: Any)
             range(8, 41),
         )
 
-    # Its threads write to the same rows, which on some cores is slower than one thread. 0 is all.
-    return min(map(on_threads, (0, 1)), key=lambda timing: timing.seconds)
+    return _on_best_threads(on_threads)
+
+
+def cornac_efm(
+    train: np.ndarray, tuples: np.ndarray, sizes: list[int], repeats: int, **settings: Any
+) -> Timing:
+    """The result stacks the users' rows for ratings, theirs for lists, and the items' rows."""
+    import cornac
+
+    rows, said = _cornac_rows(sizes, (*train[:, :2].T.astype(int), train[:, 2])), {}
+    for user, item, aspect, polarity in tuples.tolist():
+        said.setdefault((user, item), []).append((aspect, "", polarity))
+    sentiment = cornac.data.SentimentModality(data=[(*pair, x) for pair, x in said.items()])
+    rows.add_modalities(sentiment=sentiment.build(rows.uid_map, rows.iid_map, rows.dok_matrix))
+
+    def fit(threads: int) -> Any:
+        model = cornac.models.EFM(seed=0, **settings)
+        model.num_threads = threads  # given with a seed, it would be ignored
+        return model.fit(rows)
+
+    timing = _on_best_threads(lambda threads: timed(lambda: fit(threads), repeats))
+    model = timing.result
+    users, items = np.hstack([model.U1, model.H1]), np.hstack([model.U2, model.H2])
+    attention, cared = model.U1 @ model.V.T, model.num_most_cared_aspects
+    np.put_along_axis(attention, np.argsort(-attention)[:, cared:], 0, axis=1)
+    by_aspects = np.hstack([attention @ model.V, 0 * model.H1]) / (cared * model.rating_scale)
+    listing = model.alpha * by_aspects + (1 - model.alpha) * users
+    for user in range(0, len(users), len(users) // 10):
+        np.testing.assert_allclose(items @ listing[user], model.rank(user)[1], 1e-3, 1e-5)
+    return timing._replace(result=np.vstack([users, listing, items]))
 
 
 if __name__ == "__main__":
-    serve({job.__name__: job for job in (surprise_svd, cornac_mf)})
+    serve({job.__name__: job for job in (surprise_svd, cornac_mf, cornac_efm)})

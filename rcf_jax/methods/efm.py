@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
@@ -36,7 +36,7 @@ class Aspect(NamedTuple):
         attention, quality: The model's X̂ for the user and Ŷ for the item.
         user_mentions: How often the user's training reviews speak of it.
         mentions, praised, faulted: How often the item's do: in all, well and badly.
-        verdict: Given only where the model and the item's reviews agree.
+        verdict: "for" or "against" where Ŷ and the item's reviews agree, and else "unclear".
     """
 
     aspect: str
@@ -46,7 +46,7 @@ class Aspect(NamedTuple):
     mentions: int
     praised: int
     faulted: int
-    verdict: Literal["for", "against"] | None
+    verdict: str
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -134,7 +134,9 @@ class EFM(FactorMethod):
                 name: np.pad(params[name], ((0, 0), (1, 1)), constant_values=values)
                 for name, values in ends.items()
             }
-            return params | tables | {"mentions": mentions_of(data, self.aspects).to_params()}
+            mentions = mentions_of(data, self.aspects).to_params()
+            mean_user = np.asarray(params["users"])[:, : self.dim].mean(axis=0)
+            return params | tables | {"mentions": mentions, "mean_user": mean_user}
 
         return sweeps(
             "train",
@@ -166,10 +168,9 @@ class EFM(FactorMethod):
         rating: Any = plain.unclipped
         aspects, rest = np.asarray(params["aspects"]), np.float32(1 - self.mix)
         weight = self.mix * plain.baseline.unit / (TOP * min(self.cared, len(aspects)))
-        attending = _Attending(params, self.cared)
 
         def queries(rows: Rows) -> np.ndarray:
-            by_rating, (cared, attention) = rating.queries(rows), attending(rows.user)
+            by_rating, (cared, attention) = rating.queries(rows), self._cared(params, rows.user)
             by_aspects = np.einsum("uk,ukd->ud", attention, aspects[cared])
             return np.hstack([rest * by_rating, weight * by_aspects])
 
@@ -178,16 +179,28 @@ class EFM(FactorMethod):
         mixed = RatingScorer(unbounded, FactorScorer(queries, table, rest * rating.bias))
         return MixedScorer(plain.baseline, plain.unclipped, for_lists=mixed)
 
+    def _cared(self, params: Params, users: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The aspects with each user's highest X̂, in falling order, and that X̂.
+
+        Someone who has mentioned no aspect is taken for the mean user.
+        """
+        starts = np.asarray(params["mentions"]["by_user"]["indptr"])
+        users = np.where(own(starts[1:], users) > own(starts[:-1], users), users, -1)
+        rows = own(_explicit(params, "users"), users, params["mean_user"])
+        attention = rows @ np.asarray(params["aspects"]).T
+        cared = np.argsort(-attention)[:, : self.cared]
+        return cared, np.take_along_axis(attention, cared, axis=1)
+
     def aspects_behind(self, params: Params, user: int, item: int) -> list[Aspect]:
         """The aspects that the user cares about most, in that order."""
         mentions, users = Mentions.from_params(params["mentions"]), np.array([user])
-        [cared], [attention] = _Attending(params, self.cared)(users)
+        [cared], [attention] = self._cared(params, users)
         quality = np.asarray(params["aspects"])[cared] @ _explicit(params, "items")[item]
         written = own_rows(mentions.by_user, users).toarray()[0, cared].astype(int)
         counts = mentions.by_item[[item]].toarray().reshape(-1, 3)[cared].astype(int)
         faulted, _, praised = counts.T
         agreed = (np.sign(quality - NEUTRAL) + np.sign(praised - faulted)) / 2
-        verdicts = [{1: "for", -1: "against"}.get(sign) for sign in agreed]
+        verdicts = [{1: "for", -1: "against"}.get(sign, "unclear") for sign in agreed]
         columns = attention, quality, written, counts.sum(axis=1), praised, faulted
         names = [mentions.names[each] for each in cared]
         return list(map(Aspect, names, *(column.tolist() for column in columns), verdicts))
@@ -195,28 +208,14 @@ class EFM(FactorMethod):
     def remarks(
         self, params: Params, history: Interactions, user: int, item: int
     ) -> Sequence[Remark]:
-        """The aspect that speaks most for the item, and the one that speaks most against it."""
+        """The aspect that speaks most for the item, and the one that speaks most against it.
+
+        Of a user's aspects, only those that they have written about count, if there are any.
+        """
         aspects = self.aspects_behind(params, user, item)
+        aspects = [each for each in aspects if each.user_mentions] or aspects
         sides = ([x for x in aspects if x.verdict == verdict] for verdict in ("for", "against"))
         return [max(map(_remark, side), key=lambda x: abs(x.strength)) for side in sides if side]
-
-
-class _Attending:
-    """From user numbers to the aspects with their highest X̂, in falling order, and that X̂.
-
-    Someone who has mentioned no aspect is taken for the mean user.
-    """
-
-    def __init__(self, params: Params, cared: int) -> None:
-        self._users, self._aspects = _explicit(params, "users"), np.asarray(params["aspects"])
-        self._has_written = np.diff(params["mentions"]["by_user"]["indptr"]) > 0
-        self._cared, self._mean = min(cared, len(self._aspects)), self._users.mean(axis=0)
-
-    def __call__(self, users: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        users = np.where(own(self._has_written, users, False), users, -1)
-        attention = own(self._users, users, self._mean) @ self._aspects.T
-        cared = np.argsort(-attention)[:, : self._cared]
-        return cared, np.take_along_axis(attention, cared, axis=1)
 
 
 def _explicit(params: Params, side: str) -> np.ndarray:
@@ -225,12 +224,15 @@ def _explicit(params: Params, side: str) -> np.ndarray:
 
 def _remark(found: Aspect) -> Remark:
     """Its strength is X̂·(Ŷ − 3): what it adds to the sum, beyond an aspect of neutral quality."""
-    is_for = found.verdict == "for"
-    who = "You have written about {}" if found.user_mentions else "Reviewers often discuss {}"
-    how, count = ("strong", found.praised) if is_for else ("weak", found.faulted)
-    text = (
-        f"{who.format(found.aspect)}, and this item is {how} on it: "
-        f"{'praised' if is_for else 'faulted'} in {count} of {found.mentions} "
-        f"mention{'s' * (found.mentions > 1)}."
+    how, said, count = (
+        ("strong", "praised", found.praised)
+        if found.verdict == "for"
+        else ("weak", "faulted", found.faulted)
     )
+    claim = (
+        f"You have written about “{found.aspect}”, and this item is {how} on it"
+        if found.user_mentions
+        else f"This item is {how} on “{found.aspect}”"
+    )
+    text = f"{claim}: {said} in {count} of {found.mentions} mention{'s' * (found.mentions > 1)}."
     return Remark("aspect", found.aspect, found.attention * (found.quality - NEUTRAL), text)
