@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 
 import rcf_jax as rcf
+from rcf_jax.evaluation import faithfulness
 from rcf_jax.kernels import dispatch
 from rcf_jax.methods import factors
 from rcf_jax.methods.accm import ACCM
@@ -74,6 +75,36 @@ def test_a_bare_history_is_personalised(name, model):
             or model.method.predicts_ratings
             or items.between(first, first + 19).sum() >= 3
         )
+
+
+def test_explanations_cite_what_raised_the_score(name, model, split, caplog):
+    def explain(row):
+        return model.explain(row.user, row.item)
+
+    rows = list(model.recommend(range(1, 9), k=2, explain=True).itertuples())
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(explain, rows))
+    for row, each in zip(rows, found, strict=True):
+        assert each.score == pytest.approx(model.predict(row.user, row.item)[0], 1e-3, 1e-4)
+        own = split.train.item[split.train.user == int(row.user) - 1] + 1
+        assert sorted(each.history["item"].astype(int)) == own.tolist()
+        assert each.items["contribution"].is_monotonic_decreasing
+        assert (each.items["contribution"] > 0).all()
+        assert each.text == row.because
+        assert all(title in each.text for title in each.items["title"])
+
+    model.explain(item=20, history=[1, 2])
+    with jax.log_compiles():
+        bare = [model.explain(item=20, k=size, history=range(1, size)) for size in range(3, 12)]
+    assert "Compiling" not in caplog.text
+    if model.method.ranks_by_prediction:
+        [score] = model.recommend(history=range(1, 11), allow=[20])["score"]
+        assert bare[-1].score == pytest.approx(score, 1e-3, 1e-4)
+    if name == "popular":
+        assert all(each.items.empty for each in found + bare)
+    else:
+        measured = faithfulness.summary(faithfulness.removals(model, users=40, k=2))
+        assert measured["drop"] > 1.5 * max(measured["random_drop"], 0)
 
 
 def test_it_can_be_a_member_of_a_blend(name, model):
