@@ -65,7 +65,8 @@ class RankingTask:
         if self.candidates is None:
             lists = scorer.top_k(self.request, min(k, targets.shape[1]), block_size)
         else:
-            lists = self._rank_candidates(scorer, self.candidates, targets, k)
+            listing = getattr(scorer, "for_lists", scorer)  # if it ranks by more than it predicts
+            lists = self._rank_candidates(listing, self.candidates, targets, k)
         rows = np.repeat(np.arange(len(self)), lists.items.shape[1])
         is_target = targets[rows, lists.items.ravel()].reshape(lists.items.shape) != 0
         return Ranked(lists, is_target & lists.used)

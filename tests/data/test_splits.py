@@ -8,7 +8,10 @@ from scipy import sparse
 import rcf_jax as rcf
 from rcf_jax.data import sampling
 
-PROTOCOLS = ["leave_one_out", "leave_one_out_sampled", "held_out_users", "random", "global_time"]
+PROTOCOLS = [
+    *("leave_one_out", "leave_one_out_sampled", "held_out_users", "random", "global_time"),
+    *("cold_users", "cold_items"),
+]
 
 
 def keys(rows):
@@ -27,7 +30,7 @@ def test_parts_are_disjoint_and_histories_hold_no_target(data, protocol):
     assert keys(split.everything) == keys(data)
 
 
-@pytest.mark.parametrize("protocol", ["leave_one_out", "held_out_users", "random"])
+@pytest.mark.parametrize("protocol", ["leave_one_out", "held_out_users", "random", "cold_rows"])
 def test_the_seed_decides(data, protocol):
     untimed = data.replace(time=None)
     first, again, other = (keys(rcf.split(untimed, protocol, seed=s).test) for s in (1, 1, 2))
@@ -87,6 +90,42 @@ def test_held_out_users_are_strangers_who_show_four_fifths(data):
     assert set(split.test.item) <= set(split.train.item)
 
 
+@pytest.mark.parametrize(("side", "sizes"), [("user", [240, 30, 30]), ("item", [128, 16, 16])])
+def test_cold_ids_are_held_out_whole(data, side, sizes):
+    split = rcf.split(data, f"cold_{side}s")
+    groups = [set(getattr(rows, side)) for rows in (split.train, split.validation, split.test)]
+    assert [len(group) for group in groups] == sizes
+    assert len(set.union(*groups)) == sum(sizes)
+    assert not set(getattr(split.test.history, side)) & groups[2]
+
+
+def test_cold_rows_are_the_warm_ones_under_new_ids_with_the_same_features(data):
+    cold, warm = (rcf.split(data, "cold_rows", cold_share=share) for share in (None, 0))
+    assert keys(cold.train) == keys(warm.train) and cold.train.shape == data.shape
+    assert [len(part) for part in (cold.train, cold.validation, cold.test)] == [4000, 500, 500]
+    assert (len(set(cold.train.user)), len(set(cold.train.item))) == data.shape
+    is_new = np.array([cold.test.user >= 300, cold.test.item >= 160])
+    np.testing.assert_allclose([*is_new.mean(1), is_new.all(0).mean()], [0.3, 0.3, 0.09], atol=0.05)
+    assert not set(cold.test.user[is_new[0]]) & set(cold.validation.user)
+    assert not set(cold.test.item[is_new[1]]) & set(cold.validation.item)
+
+    def described(rows):
+        features = rows.user_features.take(rows.user), rows.item_features.take(rows.item)
+        frame = pd.concat([rows.to_frame(), *(each.to_pandas() for each in features)], axis=1)
+        frame = frame.replace(r" \(new.*", "", regex=True)
+        return frame.sort_values(["user", "item"], ignore_index=True)
+
+    pd.testing.assert_frame_equal(described(cold.test), described(warm.test))
+    pd.testing.assert_frame_equal(described(cold.validation), described(warm.validation))
+
+
+def test_a_new_id_never_takes_the_name_of_an_old_one():
+    users = ["a", "a (new)", "a (new) (new)"]
+    data = rcf.load(pd.DataFrame({"user": users * 40, "item": np.arange(120) // 3}))
+    test = rcf.split(data, "cold_rows", cold_share=0.99, test_share=0.3).test
+    assert len(set(test.user_ids[test.user].to_pylist()) - set(users)) == 3
+
+
 def test_sampled_negatives_are_99_items_that_the_user_lacks(data):
     split = rcf.split(data, "leave_one_out_sampled")
     negatives = split.test.negatives
@@ -138,6 +177,8 @@ def test_a_validation_file_alone_leaves_one_out_for_the_test(pairs):
         ({"min_rating": 4}, "needs ratings"),
         ({"test_share": 0.2}, "takes no shares"),
         ({"protocol": "random", "test_share": 0.95}, "nothing to train on"),
+        ({"protocol": "random", "cold_share": 0.1}, "takes no cold_share"),
+        ({"protocol": "cold_rows", "cold_share": 30}, "cold_share"),
         ({"seed": -1}, "seed"),
     ],
 )
