@@ -15,6 +15,7 @@ from rcf_jax.methods import (  # noqa: F401
     lightgcn,
     mf,
     multvae,
+    narre,
     neumf,
     pearson,
     popular,

@@ -23,7 +23,7 @@ from rcf_jax.methods.popular import Popular, count_users
 from rcf_jax.methods.rating import RatingScorer
 from rcf_jax.methods.sieve import Sieve
 from rcf_jax.objectives.losses import Params
-from rcf_jax.serving import aspects, newcomers, storage, tastes
+from rcf_jax.serving import aspects, newcomers, reviews, storage, tastes
 from rcf_jax.serving.explaining import Explainer, Explanation
 from rcf_jax.serving.rerankers import Reranker
 from rcf_jax.settings import checked
@@ -202,6 +202,10 @@ class Model:
     def aspects(self, user: Any, item: Any) -> pd.DataFrame:
         """The aspects that a user cares most about, and how an item does on each. It needs efm."""
         return aspects.table(self.method, self.params, self.history, user, item)
+
+    def useful_reviews(self, items: Any, k: int = 3) -> pd.DataFrame:
+        """The `k` reviews of each item that get most attention. It needs narre."""
+        return reviews.most_useful(self.method, self.params, self.history, items, k)
 
     def predict_interval(
         self, users: Any, items: Any, level: float = 0.9

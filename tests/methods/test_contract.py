@@ -16,9 +16,11 @@ from rcf_jax.methods import factors
 from rcf_jax.methods.accm import ACCM
 from rcf_jax.methods.gradient import GradientMethod
 from rcf_jax.methods.mf import MF
+from rcf_jax.methods.narre import NARRE
 from rcf_jax.training import descent
 
 QUICK = {"rounds": 2, "latent": 16, "dim": 8, "mlp_dim": 8, "width": 32, "components": 5}
+QUICK |= {"text_penalty": 0.1, "review_words": 12}
 
 
 def quick(name):
@@ -160,7 +162,7 @@ def lowered_steps(name, split, platform, monkeypatch, **settings):
 
 @pytest.mark.parametrize("platform", ["tpu", "cuda"])
 def test_gradient_steps_lower_for_accelerators(name, split, platform, monkeypatch):
-    if not issubclass(rcf.METHODS[name], GradientMethod | MF | ACCM):
+    if not issubclass(rcf.METHODS[name], GradientMethod | MF | ACCM | NARRE):
         pytest.skip("it has no gradient step")
     programs = lowered_steps(name, split, platform, monkeypatch)
     assert programs
