@@ -13,6 +13,7 @@ import pytest
 import rcf_jax as rcf
 from rcf_jax.kernels import products
 from rcf_jax.kernels.scoring import BlockScorer
+from rcf_jax.methods.grades import Curve
 from rcf_jax.methods.method import Remark
 from rcf_jax.methods.rating import Bias, RatingMethod
 from rcf_jax.reports import export
@@ -251,3 +252,26 @@ def test_cited_ids_are_safe_in_csv_and_exact_in_json(pairs):
     assert (row["cited_1"], row["cited_2"]) == ("'=1+1", "")
     row = json.loads(found[export.write_json_lines])
     assert (row["cited_1"], row["cited_2"]) == ("=1+1", None)
+
+
+def test_a_blend_of_ratings_cites_the_weighted_mean_of_its_members_terms(data):
+    members = [fit(name, data) for name in ("bias", "item_pearson")]
+    blend = fit("blend", data, members=[each.method for each in members], weights=(1, 3))
+    first, second = (each.explain(USER + 1, ITEM + 1) for each in members)
+    check(blend, (terms_of(first) + 3 * terms_of(second)) / 4, (first.rest + 3 * second.rest) / 4)
+
+
+def test_graded_terms_are_in_ratings_and_leave_out_what_was_sifted(data):
+    plain = fit("mf", data, dim=4, epochs=10)
+    knots, grades = np.float32([-50, -0.5, 0.5, 50]), np.float32([1, 2, 3, 4, 5])
+    curve = Curve(knots, np.float32([0, 2, 4, 6]), np.zeros(300, "f"), 3.0, grades, grades - 3)
+    first = data.ratings.indptr[USER]
+    doubts = {"curve": curve._asdict(), "suspicion": np.float32(np.arange(len(data)) == first)}
+    model = rcf.Model(rcf.METHODS["sieve_mf"](), plain.params | doubts, data, {})
+    usual = np.mean(plain.params["users"], axis=0) @ plain.params["items"][ITEM]
+    stranger = model.explain(item=ITEM + 1, history=[3, 152, 153])
+    assert stranger.rest == pytest.approx(np.interp(usual, knots, curve.heights), abs=2e-3)
+    assert abs(stranger.score - stranger.rest) > 0.05
+    terms = terms_of(model.explain(USER + 1, ITEM + 1))[data.item[data.user == USER]]
+    assert terms[0] == 0
+    assert terms[1:].all()
