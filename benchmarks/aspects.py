@@ -6,6 +6,7 @@ python -m benchmarks.aspects [--cases=toy,instruments]
 import collections
 import functools
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from absl import flags
@@ -25,7 +26,7 @@ flags.adopt_module_key_flags(harness)
 
 _BLOCK = 512
 # The best for each metric on the validation rows of this split. All have our 40 + 60 factors.
-_CORNAC = {
+_CORNAC: dict[str, dict[str, Any]] = {
     "Cornac, best RMSE": {"lambda_x": 10, "lambda_y": 0.1, "max_iter": 4, "repeats": 3},
     "Cornac, best AUC": {"lambda_x": 10, "lambda_y": 10, "lambda_u": 1, "lambda_v": 1}
     | {"num_most_cared_aspects": 5, "max_iter": 50, "repeats": 0},
@@ -41,11 +42,12 @@ def toy() -> Iterator[Row]:
     timing, figures = timed(lambda: fit("efm")), functools.partial(_figures, split)
     model = timing.result
     ours = timing._replace(result=figures(model.scorer.unclipped, model.scorer.for_lists.unclipped))
-    coded = train.aspects["aspect"].combine_chunks().dictionary_encode().indices
-    said = train.take(train.aspects["row"].to_numpy())
+    tuples = mentions.tuples_of(train)
+    coded = tuples["aspect"].combine_chunks().dictionary_encode().indices
+    said = train.take(tuples["row"].to_numpy())
     rows = {
-        "train": np.column_stack([train.user, train.item, train.rating]),
-        "tuples": np.column_stack([said.user, said.item, coded, train.aspects["polarity"]]),
+        "train": np.column_stack([train.user, train.item, train.ratings.data]),
+        "tuples": np.column_stack([said.user, said.item, coded, tuples["polarity"]]),
     }
     quality = "RMSE {0[0]:.4f} and {1[0]:.4f}, AUC {0[1]:.4f} and {1[1]:.4f}".format
     for name, settings in _CORNAC.items():
@@ -55,13 +57,13 @@ def toy() -> Iterator[Row]:
         yield Row("efm, Amazon Toys", ours, name, theirs, quality, _is_no_worse, more)
     yield Row("its sentences", ours, more={"found": _remarks(model, split.test)})
     for name in ("mf", "bias"):
-        timing = timed(lambda name=name: _chosen(name, split), repeats=0)
+        timing = timed(functools.partial(_chosen, name, split), repeats=0)
         found = figures(*[timing.result.scorer.unclipped] * 2)
         yield Row(
             f"{name}, tuned", timing, more={"found": "RMSE {:.4f}, AUC {:.4f}".format(*found)}
         )
     timing = timed(lambda: fit("popular"), repeats=0)
-    counts = np.float32(train.positives.sum(axis=0))[:, None]
+    counts = train.positives.sum(axis=0)[:, None]
     by_counts = FactorScorer(lambda rows: np.ones((len(rows.user), 1), np.float32), counts)
     yield Row("popular", timing, more={"found": f"AUC {_auc(by_counts, split):.4f}"})
 
@@ -70,7 +72,7 @@ def instruments() -> Iterator[Row]:
     split = rcf.split(harness.load("amazon-musical-instruments"), "holdout")
     timing = timed(lambda: mentions.tuples_of(split.train), repeats=1)
     found = timing.result.to_pandas()
-    counts, stars = found["aspect"].value_counts(), split.train.rating[found["row"]]
+    counts, stars = found["aspect"].value_counts(), split.train.ratings.data[found["row"]]
     shares = (found["polarity"] > 0).groupby(stars).mean()
     text = (
         f"{len(found):,} tuples in {found['row'].nunique():,} of {len(split.train):,} reviews; "
@@ -79,7 +81,7 @@ def instruments() -> Iterator[Row]:
     )
     yield Row("extraction, Musical Instruments", timing, more={"found": text})
     for name in ("efm", "mf", "bias"):
-        timing = timed(lambda name=name: _chosen(name, split), repeats=0)
+        timing = timed(functools.partial(_chosen, name, split), repeats=0)
         error = rcf.evaluate(timing.result, split).summary["rmse"]
         yield Row(f"{name}, tuned", timing, more={"found": f"RMSE {error:.4f}"})
 
@@ -94,8 +96,11 @@ def _is_no_worse(ours: tuple[float, float], theirs: tuple[float, float]) -> bool
 
 def _scorers(tables: np.ndarray, train: rcf.Interactions) -> list[FactorScorer]:
     """Cornac's scores for ratings and for lists."""
-    *queries, items = np.split(np.float32(tables), [train.shape[0], 2 * train.shape[0]])
-    return [FactorScorer(lambda rows, users=users: users[rows.user], items) for users in queries]
+    by_rating, for_lists, items = np.split(tables, [train.shape[0], 2 * train.shape[0]])
+    return [
+        FactorScorer(lambda rows: by_rating[rows.user], items),
+        FactorScorer(lambda rows: for_lists[rows.user], items),
+    ]
 
 
 def _warm(split: rcf.Split) -> RatingTask:
@@ -134,7 +139,9 @@ def _auc(scorer: FactorScorer, split: rcf.Split) -> float:
 
 def _remarks(model: rcf.Model, test: rcf.Interactions) -> str:
     """How often a test pair gets each kind of sentence, and what its own review then says."""
-    said = test.aspects.to_pandas().groupby(["row", "aspect"])["polarity"].sum().to_dict()
+    said = (
+        mentions.tuples_of(test).to_pandas().groupby(["row", "aspect"])["polarity"].sum().to_dict()
+    )
     polarities = collections.defaultdict(list)
     for row, pair in enumerate(zip(test.user, test.item, strict=True)):
         for remark in model.method.remarks(model.params, model.history, *pair):

@@ -47,7 +47,7 @@ def _cornac_rows(sizes: list[int], rows: Rows) -> Any:
 
 def _on_best_threads(on_threads: Callable[[int], Timing]) -> Timing:
     """Cornac's threads write to the same rows, which on some cores is slower than one thread."""
-    return min(map(on_threads, (os.cpu_count(), 1)), key=lambda timing: timing.seconds)
+    return min(map(on_threads, (os.cpu_count() or 1, 1)), key=lambda timing: timing.seconds)
 
 
 def cornac_mf(train: np.ndarray, test: np.ndarray, goal: float, **settings: Any) -> Timing:
@@ -75,9 +75,9 @@ def cornac_efm(
     """The result stacks the users' rows for ratings, theirs for lists, and the items' rows."""
     import cornac
 
-    rows, said = _cornac_rows(sizes, (*train[:, :2].T.astype(int), train[:, 2])), {}
+    rows, said = _cornac_rows(sizes, _shuffled(train)), collections.defaultdict(list)
     for user, item, aspect, polarity in tuples.tolist():
-        said.setdefault((user, item), []).append((aspect, "", polarity))
+        said[user, item].append((aspect, "", polarity))
     sentiment = cornac.data.SentimentModality(data=[(*pair, x) for pair, x in said.items()])
     rows.add_modalities(sentiment=sentiment.build(rows.uid_map, rows.iid_map, rows.dok_matrix))
 

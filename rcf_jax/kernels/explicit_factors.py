@@ -84,12 +84,12 @@ def _improved(
     length × sum of lengths within each part. Non-negative rows all point nearly one way, so that
     direction is a part of its own, and no longer shortens the steps across it.
     """
-    rated, cut = side.rated, [aspects.shape[1]]
-    common = partners[:, cut[0] :].mean(axis=0)
+    rated, cut = side.rated, aspects.shape[1]
+    common = partners[:, cut:].mean(axis=0)
     common /= jnp.linalg.norm(common) + _TINY
 
     def parts(rows: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
-        explicit, hidden = jnp.hsplit(rows, cut)
+        explicit, hidden = rows[:, :cut], rows[:, cut:]
         along = (hidden @ common)[:, None]
         return explicit, along, hidden - along * common
 
@@ -98,7 +98,7 @@ def _improved(
     ridges = jax.vmap(products.row_sums, (None, 1))(rated, rated.value[:, None] * bounds) + penalty
     slope = products.residual_product(rated, side.ratings, table, partners)
     slope, along, across = parts(slope + penalty * (table.mean(axis=0) - table))
-    explicit, hidden = jnp.hsplit(table, cut)
+    explicit, hidden = table[:, :cut], table[:, cut:]
     hidden += along / ridges[1, :, None] * common + across / ridges[2, :, None]
     gram, pull = _aspect_terms(side, side.excess, aspects)
     pull += ridges[0, :, None] * explicit + slope

@@ -47,12 +47,12 @@ def tables(model):
     return users, items, np.float64(model.params["aspects"])
 
 
-def test_training_reaches_a_minimum_of_the_documented_loss(said):
+def test_each_table_ends_at_a_minimum_of_the_documented_loss(said):
     """The loss is written densely here, and SciPy tries to lower it along each table."""
     weight = 1 + said["item"] % 3
     data = load(said, weight=weight)
     weights = {"attention_weight": 2, "quality_weight": 0.5, "aspect_penalty": 20}
-    model = fit(data, epochs=400, hidden_dim=60, **weights)  # so many that none is cut at zero
+    model = fit(data, epochs=400, penalty=30, **weights)  # no hidden factor is cut at zero
     user, item = data.user_ids.numbers(said["user"]), data.item_ids.numbers(said["item"])
     names = unpacked(model.params["mentions"]["names"])
     aspect, counts, sums = (
@@ -67,6 +67,7 @@ def test_training_reaches_a_minimum_of_the_documented_loss(said):
     centred = said["rating"].to_numpy() - np.average(said["rating"], weights=weight)
     ratings = 4 + centred / np.sqrt(np.average(centred**2, weights=weight))
     start, unravel = jax.flatten_util.ravel_pytree(tables(model))
+    means = [table.mean(axis=0) for table in tables(model)]
 
     @jax.jit
     @jax.value_and_grad
@@ -75,11 +76,8 @@ def test_training_reaches_a_minimum_of_the_documented_loss(said):
         total = (weight * ((p[user] * q[item]).sum(axis=1) - ratings) ** 2).sum()
         total += 2 * ((p[:, :6] @ v.T - attention) ** 2).sum()
         total += 0.5 * ((q[:, :6] @ v.T - quality) ** 2).sum()
-        return (
-            total
-            + 3 * (USERS * p.var(axis=0).sum() + ITEMS * q.var(axis=0).sum())
-            + 20 * (v**2).sum()
-        )
+        total += 30 * (((p - means[0]) ** 2).sum() + ((q - means[1]) ** 2).sum())
+        return total + 20 * (v**2).sum()
 
     assert start.min() >= 0
     owner = np.repeat(range(3), [table.size for table in tables(model)])
@@ -91,7 +89,7 @@ def test_training_reaches_a_minimum_of_the_documented_loss(said):
             bounds=optimize.Bounds(np.where(is_free, 0, start), np.where(is_free, np.inf, start)),
             method="L-BFGS-B",
         )
-        assert loss(start)[0] < 1.0005 * best.fun
+        assert loss(start)[0] < 1.0001 * best.fun
 
 
 def test_lists_follow_the_papers_mix_and_predictions_do_not(model, said):
