@@ -15,6 +15,9 @@ _CUTOFFS = flags.DEFINE_list("cutoffs", None, "List lengths. 10,20,50,100, or no
 _REFIT = flags.DEFINE_bool(
     "refit", False, "Train again on training plus validation before the test."
 )
+_RERANK = flags.DEFINE_string(
+    "rerank", None, "two_sided or xquad, set on validation. Settings follow as in xquad:k=20."
+)
 _MONITORS = (
     flags.DEFINE_bool("tensorboard", False, "Write learning curves to the work folder."),
     flags.DEFINE_bool("profile", False, "Write a JAX trace of the first epochs there."),
@@ -33,6 +36,7 @@ def main() -> None:
         seed=method_flags.SEED.value,
         cutoffs=_CUTOFFS.value,
         refit=_REFIT.value,
+        rerank=_RERANK.value,
         code=binary.PLUGINS.value,
         **binary.given(_MONITORS),
     )

@@ -28,10 +28,15 @@ def precision(hits: np.ndarray, targets: np.ndarray, k: int) -> np.ndarray:
     return hits[:, :k].sum(axis=1) / k
 
 
+def discounts(places: int) -> np.ndarray:
+    """The attention that each place of a list is taken to get."""
+    return 1 / np.log2(np.arange(places) + 2)
+
+
 def ndcg(hits: np.ndarray, targets: np.ndarray, k: int) -> np.ndarray:
     """Discounted gain over that of the best possible list of k."""
     hits, ideal_hits = hits[:, :k], np.minimum(targets, k)
-    discount = 1 / np.log2(np.arange(max(hits.shape[1], ideal_hits.max())) + 2)
+    discount = discounts(max(hits.shape[1], ideal_hits.max()))
     return (hits * discount[: hits.shape[1]]).sum(axis=1) / discount.cumsum()[ideal_hits - 1]
 
 
@@ -67,4 +72,4 @@ def coverage(items: np.ndarray, used: np.ndarray, catalogue: int) -> tuple[float
     counts = np.bincount(items[used], minlength=catalogue)
     lost_without_user = (used & (counts[items] == 1)).sum(axis=1) / catalogue
     _, error = mean_with_error(lost_without_user * (len(items) - 1))
-    return np.count_nonzero(counts) / catalogue, error
+    return int(np.count_nonzero(counts)) / catalogue, error

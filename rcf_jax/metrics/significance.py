@@ -61,6 +61,20 @@ def _seed_variance(seed_means: np.ndarray, centred: np.ndarray) -> float:
     return max(seed_means.var(ddof=1) / len(seed_means) - noise / count, 0)
 
 
+def kruskal_wallis(values: np.ndarray, groups: np.ndarray) -> float:
+    """The p-value, with ties allowed for, that groups numbered from 0 have one distribution.
+
+    `scipy.stats` has this too, but importing it would add half a second to every run.
+    """
+    _, which, ties = np.unique(values, return_inverse=True, return_counts=True)
+    ranks = (ties.cumsum() - (ties + len(values)) / 2)[which]  # less their mean
+    sizes, spread = np.bincount(groups), (ranks**2).sum()
+    if not spread:
+        return 1.0
+    between = (np.bincount(groups, ranks) ** 2 / sizes).sum()
+    return float(special.chdtrc(len(sizes) - 1, (len(values) - 1) * between / spread))
+
+
 def holm(p_values: np.ndarray) -> np.ndarray:
     """Adjusts a family of tests, so that a level bounds the chance of any false finding."""
     order = np.argsort(p_values)  # NaN goes last, and stays NaN

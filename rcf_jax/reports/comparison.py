@@ -8,19 +8,22 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from rcf_jax import files
-from rcf_jax.reports import export, page, summary
+from rcf_jax.evaluation import groups
+from rcf_jax.reports import export, fairness, page, summary
 
-FILES = ("results.csv", "results.md", "results.tex", "report.html")
+FILES = ("results.csv", "results.md", "results.tex", "report.html", "fairness.csv")
 COLUMNS = (
     *("dataset", "protocol", "variant", "metric", "mean", "margin", "published"),
     *("against", "difference", "p_holm", "seeds", "seconds", "device"),
 )
+FAIRNESS_COLUMNS = ("dataset", "protocol", "variant", "metric", *groups.COLUMNS)
 LEGEND = (
     "Mean ± half the 95 % interval, over users and seeds. ↑ and ↓: higher or lower than the "
     "variant marked •, by a paired test at 5 % under Holm's correction. "
     "Training time is the median."
 )
 
+_FAIRNESS_LEGEND = f"{fairness.EXPOSURE_LEGEND} By group: {fairness.GROUPS_LEGEND}"
 _LEVEL = 0.05
 _LATEX = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
@@ -32,7 +35,7 @@ _LATEX = str.maketrans(
 
 
 class Table(NamedTuple):
-    dataset: str
+    title: str
     caption: str
     grid: summary.Grid
 
@@ -44,23 +47,40 @@ class Report:
     Attributes:
         results: A row for each data set, protocol, variant and metric, with `COLUMNS`.
         failures: A line for each cell that failed.
+        fairness: Rows as of `Result.by_group`, and rows of exposure, which have no `attribute`.
     """
 
     title: str
     notes: str
     results: pd.DataFrame = dataclasses.field(repr=False)
     failures: list[str]
+    fairness: pd.DataFrame = dataclasses.field(repr=False)
 
     @property
     def tables(self) -> list[Table]:
-        groups = self.results.groupby(["dataset", "protocol"], sort=False)
-        return [_table(dataset, protocol, rows) for (dataset, protocol), rows in groups]
+        tests = self.results.groupby(["dataset", "protocol"], sort=False)
+        return [_table(dataset, protocol, rows) for (dataset, protocol), rows in tests]
+
+    @property
+    def fairness_tables(self) -> list[Table]:
+        tables = []
+        for (dataset, protocol), rows in self.fairness.groupby(["dataset", "protocol"], sort=False):
+            if len(of_items := rows[rows["attribute"].isna()]):
+                caption = f"Test: {protocol}. Intervals are over seeds."
+                grid = fairness.exposure_of_variants(of_items)
+                tables.append(Table(f"{dataset}: exposure", caption, grid))
+            for metric, of_users in rows[rows["attribute"].notna()].groupby("metric"):
+                title = f"{dataset}: {summary.metric_title(metric)} by group"
+                caption = f"Test: {protocol}. Activity is a user's rows in all the data."
+                tables.append(Table(title, caption, fairness.groups_of_variants(of_users)))
+        return tables
 
 
 def write(report: Report, folder: files.Path) -> None:
-    csv, *others = (folder / name for name in FILES)
+    csv, *others, fairness_csv = (folder / name for name in FILES)
     export.write_frame(report.results, csv)
-    html = page.fill("comparison.html", report=report, legend=LEGEND)
+    export.write_frame(report.fairness, fairness_csv)
+    html = page.fill("comparison.html", report=report, legends=(LEGEND, _FAIRNESS_LEGEND))
     for path, text in zip(others, (_markdown(report), _latex(report), html), strict=True):
         files.write_text(path, text)
 
@@ -105,11 +125,13 @@ def _markdown(report: Report) -> str:
         return re.sub(r"[\\`*_\[\]<>|&#~$]", r"\\\g<0>", summary.printable(text))
 
     blocks = [f"# {escaped(report.title)}", escaped(report.notes)]
-    for dataset, caption, grid in report.tables:
-        header, *rows = (f"| {' | '.join(map(escaped, row))} |" for row in grid)
-        lines = [header, "|---" * len(grid[0]) + "|", *rows]
-        blocks += [f"## {escaped(dataset)}", escaped(caption), "\n".join(lines)]
-    blocks += [LEGEND, *(f"Failed: {escaped(failure)}" for failure in report.failures)]
+    for tables, legend in ((report.tables, LEGEND), (report.fairness_tables, _FAIRNESS_LEGEND)):
+        for title, caption, grid in tables:
+            header, *rows = (f"| {' | '.join(map(escaped, row))} |" for row in grid)
+            lines = [header, "|---" * len(grid[0]) + "|", *rows]
+            blocks += [f"## {escaped(title)}", escaped(caption), "\n".join(lines)]
+        blocks.append(legend if tables else "")
+    blocks += [f"Failed: {escaped(failure)}" for failure in report.failures]
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 

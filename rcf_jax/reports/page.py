@@ -1,12 +1,13 @@
 """Self-contained HTML pages, and a run's report."""
 
+import functools
 import io
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from rcf_jax.reports import summary
+from rcf_jax.reports import fairness, summary
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -14,8 +15,16 @@ if TYPE_CHECKING:
 
 
 def render(record: dict[str, Any], curve: list[dict[str, Any]], examples: pd.DataFrame) -> str:
-    plot = _plot(record["training"], curve)
-    return fill("run.html", record=record, summary=summary, examples=examples, plot=plot)
+    reranking = record.get("reranking")
+    return fill(
+        "run.html",
+        record=record,
+        summary=summary,
+        fairness=fairness,
+        examples=examples,
+        plot=_plot(record["training"], curve),
+        trade=reranking and svg(functools.partial(fairness.draw_trade, reranking)),
+    )
 
 
 def fill(template: str, **values: Any) -> str:

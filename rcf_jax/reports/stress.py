@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from rcf_jax import files
 from rcf_jax.metrics import significance
-from rcf_jax.reports import curves, export, page, summary
+from rcf_jax.reports import curves, export, fairness, page, summary
 
 FILES = ("runs.csv", "results.csv", "results.json", "report.html")
 _KEYS = ["dataset", "model", "kind", "threat", "level", "measure"]
@@ -116,14 +116,15 @@ class Report:
         found = self.of(dataset, "clean", "noise")
         found = found[(found["kind"] == "clean") | (found["level"] > 0)]
         names = f"hr@{self.k}", f"ndcg@{self.k}", "rmse", *summary.SIFTING
-        shown = [name for name in names if name in set(found["measure"])]
-        grid = [["Noise", "Level", "Model", *map(summary.measure_title, shown)]]
-        if (found["kind"] == "noise").any():
-            for (threat, level), own in found.groupby(["threat", "level"], sort=False):
-                for model, rows in own.groupby("model", sort=False):
-                    cells = _cells(rows, shown, "{:.4f}")
-                    grid.append([threat, f"{level:g}" if level else "", model, *cells])
-        return grid
+        grid = _by_threat(found, "Noise", names)
+        return grid if (found["kind"] == "noise").any() else grid[:1]
+
+    def fairness(self, dataset: str, clean_only: bool = False) -> summary.Grid:
+        """Each model's exposure and gap between users, clean and at each threat's highest level."""
+        found = self.of(dataset, "clean", *(() if clean_only else ("noise", "push", "nuke")))
+        found = found[found["level"] == found.groupby("threat")["level"].transform("max")]
+        names = (f"{name}@{self.k}" for name in ("coverage", "exposure_gini", "tail_share"))
+        return _by_threat(found, "Threat", [*names, "activity_gap"])
 
     def detection(self, dataset: str) -> summary.Grid:
         """A row for each detector and attack, and one for the rows as they are."""
@@ -145,7 +146,10 @@ def write(report: Report, folder: files.Path) -> None:
     records = pa.Table.from_pandas(report.results, preserve_index=False).to_pylist()
     files.write_json(as_json, content | {"results": records})
     plots = {name: list(_plots(report, name)) for name in report.protocols}
-    files.write_text(html, page.fill("stress.html", report=report, plots=plots))
+    legend = fairness.EXPOSURE_LEGEND
+    files.write_text(
+        html, page.fill("stress.html", report=report, plots=plots, exposure_legend=legend)
+    )
 
 
 def _plots(report: Report, dataset: str) -> Any:
@@ -181,6 +185,16 @@ def _harm(rows: pd.DataFrame, floors: pd.DataFrame) -> Cell:
                 signed.format(row.mean), _margin(row, shape), _WORDS[name], "".join(floor), gravity
             )
     return Cell()
+
+
+def _by_threat(found: pd.DataFrame, heading: str, measures: Iterable[str]) -> summary.Grid:
+    shown = [name for name in measures if name in set(found["measure"])]
+    grid = [[heading, "Level", "Model", *map(summary.measure_title, shown)]]
+    for (threat, level), own in found.groupby(["threat", "level"], sort=False):
+        for model, rows in own.groupby("model", sort=False):
+            cells = _cells(rows, shown, "{:.4f}")
+            grid.append([threat, f"{level:g}" if level else "", model, *cells])
+    return grid
 
 
 def _cells(rows: pd.DataFrame, measures: Iterable[str], shape: str) -> list[str]:

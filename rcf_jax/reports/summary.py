@@ -1,9 +1,11 @@
 """A run's record in words and rows, for the terminal and the page alike."""
 
+import math
 import re
 from typing import Any
 
 import pandas as pd
+import pyarrow as pa
 
 Grid = list[list[str]]  # the first row is the header
 
@@ -18,6 +20,10 @@ _METRIC_NAMES = {
     "map": "MAP",
     "mrr": "MRR",
     "coverage": "Coverage",
+    "gini": "Gini",
+    "exposure_gini": "Exposure Gini",
+    "popularity": "Mean popularity",
+    "tail_share": "Long-tail share",
 }
 SIFTING = {
     "row_auc": "Row AUC",
@@ -54,12 +60,17 @@ def metric_title(name: str) -> str:
 
 
 def measure_title(name: str) -> str:
-    return SIFTING.get(name) or metric_title(name)
+    return (SIFTING | {"activity_gap": "Gap by activity"}).get(name) or metric_title(name)
 
 
 def printable(text: str) -> str:
     """`text` on one line, and without what a terminal would obey."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text)
+
+
+def records(frame: pd.DataFrame) -> list[dict[str, Any]]:
+    """The rows as JSON values, with None for NaN."""
+    return pa.Table.from_pandas(frame, preserve_index=False).to_pylist()
 
 
 def counts(record: dict[str, Any]) -> str:
@@ -97,14 +108,21 @@ def tuning(preset: dict[str, Any]) -> str:
     )
 
 
+def figure(metric: str, value: float | None, margin: float | None = None) -> str:
+    """A value, and after ± its margin or error if it has one."""
+    shape = "{:,.1f}" if metric.startswith("popularity") else "{:.4f}"
+    return " ± ".join(
+        shape.format(x) for x in (value, margin) if x is not None and math.isfinite(x)
+    )
+
+
 def metrics(record: dict[str, Any]) -> Grid:
     """A row for each metric and a column for each cut-off."""
 
     def cell(name: str) -> str:
         if name not in record["test"]:
             return ""
-        error = record["standard_error"][name]
-        return f"{record['test'][name]:.4f}" + ("" if error is None else f" ± {error:.4f}")
+        return figure(name, record["test"][name], record["standard_error"][name])
 
     columns = list(dict.fromkeys("".join(name.partition("@")[1:]) for name in record["test"]))
     rows = [[title, *(cell(name + at) for at in columns)] for name, title in _METRIC_NAMES.items()]

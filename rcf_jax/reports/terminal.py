@@ -5,13 +5,21 @@ from typing import Any
 import pandas as pd
 from rich import box, console, table
 
-from rcf_jax.reports import ablation, comparison, stress, summary
+from rcf_jax.reports import ablation, comparison, fairness, stress, summary
+
+_MOST_GROUPS = 8
 
 
 def print_run(record: dict[str, Any], examples: pd.DataFrame) -> None:
     print(f"\n{summary.printable(summary.heading(record))}\n{summary.protocol(record)}")
     print_grid(summary.metrics(record))
     print(f"{summary.counts(record)}\nSettings: {summary.settings(record)}")
+    if "reranking" in record:
+        print(f"\n{fairness.reranker(record)}")
+        print_grid(fairness.before_and_after(record))
+    if record["fairness"]["groups"]:
+        print("\nAccuracy by group, ± half the 95 % interval")
+        print_grid(fairness.by_group(record, _MOST_GROUPS))
     print("\nSample recommendations")
     print_grid(summary.recommendations(examples))
 
@@ -22,6 +30,9 @@ def print_comparison(report: comparison.Report) -> None:
         print(f"\n{summary.printable(dataset)}\n{caption}")
         print_grid(grid)
     print(comparison.LEGEND)
+    for title, caption, grid in report.fairness_tables:
+        print(f"\n{summary.printable(title)}\n{caption}")
+        print_grid(grid)
 
 
 def print_stress(report: stress.Report) -> None:
@@ -30,6 +41,8 @@ def print_stress(report: stress.Report) -> None:
         print_grid([list(row) for row in zip(*report.scorecard(dataset).grid, strict=True)])
         if len(noisy := report.under_noise(dataset)) > 1:
             print_grid(noisy)
+        if len(shares := report.fairness(dataset, clean_only=True)) > 1:
+            print_grid([row[2:] for row in shares])
     print("Mean ± half the 95 % interval over seeds.")
 
 

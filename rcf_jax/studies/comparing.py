@@ -32,7 +32,7 @@ _log = logging.getLogger("rcf_jax")
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Comparison(Report):
-    """A study's `results` and `failures`, and the folder that holds its tables."""
+    """A study's `results`, `failures` and `fairness`, and the folder that holds its tables."""
 
     folder: files.Path
 
@@ -100,7 +100,9 @@ def compare(
     with workfolder.claim(folder, {"command": "compare"}, comparison.FILES):
         results = [row for dataset in used for row in runner.rows(dataset, loaded.pop(dataset))]
         frame = pd.DataFrame(results, columns=comparison.COLUMNS)
-        done = Comparison(design.title, design.notes, frame, runner.failures.lines, folder)
+        fairness = pd.DataFrame(runner.fairness, columns=comparison.FAIRNESS_COLUMNS)
+        failures = runner.failures.lines
+        done = Comparison(design.title, design.notes, frame, failures, fairness, folder)
         hosts.once(comparison.write, done, folder)
     return done
 
@@ -124,6 +126,7 @@ class _Runner:
     running: set[str]
     side_by_side: bool | None
     failures: jobs.Failures = dataclasses.field(default_factory=jobs.Failures)
+    fairness: list[dict[str, Any]] = dataclasses.field(default_factory=list)
 
     def rows(self, dataset: Dataset, data: Interactions) -> Iterator[dict[str, Any]]:
         variants = {each.label: each for each in self.study.variants if each.runs_on(dataset)}
@@ -149,6 +152,8 @@ class _Runner:
             )
             protocol = dataset.over_seeds(protocol, self.study.seeds)
             heading = {"dataset": dataset.label, "protocol": protocol}
+            audit = tabulating.fairness(table, self.study.figures, data)
+            self.fairness += [heading | row for row in audit]
             for row in tabulating.rows(table, self.study.figures, self.study.baseline):
                 published = variants[row["variant"]].published(dataset).get(ranking, {})
                 yield heading | row | {"published": published.get(row["metric"], float("nan"))}

@@ -13,16 +13,18 @@ from rcf_jax.errors import InputError
 from rcf_jax.evaluation import results
 from rcf_jax.fitting import Trainer
 from rcf_jax.methods.method import Method, method_of
-from rcf_jax.reports import page
+from rcf_jax.reports import page, summary
 from rcf_jax.serving import storage
 from rcf_jax.serving.model import Model, restore
-from rcf_jax.studies import jobs, workfolder
+from rcf_jax.serving.rerankers import Rule, rule_of
+from rcf_jax.studies import jobs, reranking, workfolder
 from rcf_jax.training import devices, hosts, mesh, monitoring
 
 _log = logging.getLogger("rcf_jax")
 
 MODEL, _METRICS, _REPORT, _CHECKPOINTS = "model", "metrics.json", "report.html", "checkpoints"
 _TENSORBOARD, _PROFILE = "tensorboard", "profile"
+_CURVES = ("curve", "reranking")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -52,6 +54,7 @@ def run(
     seed: int = 0,
     cutoffs: results.Cutoffs = None,
     refit: bool = False,
+    rerank: str | Rule | None = None,
     code: jobs.Code = (),
     progress: bool = True,
     tensorboard: bool = False,
@@ -68,6 +71,7 @@ def run(
         workdir: By default `runs/<method>-<data>-<digest of the job>`.
         cutoffs: As for `evaluate`.
         refit: Whether to train again on training plus validation before the test.
+        rerank: A re-ranker to set on validation, such as "two_sided" or "xquad:max_loss=0.01".
         code: Source files that the result depends on, beside the method's own.
         tensorboard: Whether to write learning curves to `tensorboard/` as the training goes.
         profile: Whether to write a JAX trace of the first three epochs to `profile/`.
@@ -79,6 +83,11 @@ def run(
     method.suited_to(split.train).phases(split.train)
     results.require_targets(method, results.true_targets(split.test), split.protocol)
     job = jobs.identity(method, split, trainer.seed, refit, code)
+    rule = None if rerank is None else rule_of(rerank, {})
+    if rule:
+        results.require_full_ranking(split.test)
+        reranking.validation_task(rule, split, method.predicts_ratings)
+        job["re-ranker"] = {"name": rule.name} | rule.settings
     name = workfolder.name(f"{method.name}-{split.data.name}", job)
     folder = files.path_of(workdir or f"runs/{name}")
 
@@ -95,6 +104,8 @@ def run(
             curves = folder / _TENSORBOARD if tensorboard else None
             trainer = trainer.replace(folder=folder / _CHECKPOINTS, curves=curves, watch=watch)
             model = jobs.timed_fit(trainer, method, split, refit)
+            if rule:
+                model = reranking.rerank(model, split, rule, progress=progress).model
             training = model.training | {"job": workfolder.digest(job)}
             model = dataclasses.replace(model, history=split.everything, training=training)
             hosts.once(model.save, folder / MODEL)
@@ -104,6 +115,8 @@ def run(
         untold = dataclasses.replace(model, history=split.train)
         result = results.evaluate(untold, split, cutoffs)
         record = _record(model, split, result, job)
+        if rule:
+            record["reranking"] = reranking.record(untold, split)
         examples = model.recommend(model.history.user_ids.ids[:3], k=5)
         hosts.once(_report, folder, record, model, examples)
     return Run(folder, model, result, record, examples)
@@ -139,10 +152,11 @@ def _record(
         "test": result.summary,
         "standard_error": result.standard_error,
         "counts": result.counts,
+        "fairness": {"metric": result.main_metric, "groups": summary.records(result.by_group())},
         "settings": model.method.settings,
         "seed": job["seed"],
         "refit": job["refit"],
-        "training": {name: value for name, value in model.training.items() if name != "curve"},
+        "training": {name: at for name, at in model.training.items() if name not in _CURVES},
         "data": {
             "name": data.name,
             "fingerprint": job["data fingerprint"],

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rcf_jax.metrics import rating, significance
+from rcf_jax.data.interactions import Interactions
+from rcf_jax.evaluation import groups
+from rcf_jax.metrics import exposure, rating, significance
 from rcf_jax.metrics.ranking import PER_USER
 from rcf_jax.studies.cells import Cell
 
@@ -42,6 +44,41 @@ def rows(
                 "seconds": float(np.median([each["seconds"] for each in training])),
                 "device": ", ".join(sorted({each["device"] for each in training})),
             }
+
+
+def fairness(
+    cells: Mapping[str, BySeed], figures: Sequence[str], data: Interactions
+) -> Iterator[dict[str, Any]]:
+    """Each variant's exposure at the first cut-off, and its first figure of users by group."""
+    cutoffs = [figure.partition("@")[2] for figure in figures if "@" in figure]
+    shown = [f"{name}@{k}" for k in cutoffs[:1] for name in exposure.MEASURES]
+    # A cleaner shortens histories, and all variants must have the same groups.
+    activity = pd.Series(np.diff(data.positives.indptr), data.user_ids.tolist())
+    for label, by_seed in cells.items():
+        if all(cell.record["test"].keys() >= set(shown) for cell in by_seed.values()):
+            for figure in shown:
+                found = significance.estimate(_values(by_seed, figure).to_numpy())
+                yield {
+                    "variant": label,
+                    "metric": figure,
+                    "mean": found.mean,
+                    "margin": found.margin,
+                }
+        for figure in itertools.islice(filter(_is_per_user, figures), 1):
+            users = _over_seeds(by_seed, figure)
+            users[groups.ACTIVITY] = activity.reindex(users.index, fill_value=0)
+            audit = groups.audit(users.reset_index(), figure, data.side.user_features)
+            yield from audit.assign(variant=label, metric=figure).to_dict("records")
+
+
+def _over_seeds(cells: BySeed, figure: str) -> pd.DataFrame:
+    """One figure for each user. An error is over all the ratings that any seed tested."""
+    rows = pd.concat([cell.per_user for cell in cells.values()])
+    if figure not in rating.ORDERS:
+        return rows[[figure]].groupby("user").mean()
+    order, counts = rating.ORDERS[figure], rows["ratings"].groupby("user").sum()
+    sums = (rows[figure] ** order * rows["ratings"]).groupby("user").sum()
+    return pd.DataFrame({figure: (sums / counts) ** (1 / order), "ratings": counts})
 
 
 def _is_per_user(figure: str) -> bool:

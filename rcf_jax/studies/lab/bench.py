@@ -24,7 +24,7 @@ from rcf_jax.studies.lab.suite import Suite, Trial
 from rcf_jax.training import hosts
 
 _KEY_LENGTH = 16
-_MEASURES = 2  # raised when a cell gains a measure, so that all cover the same seeds
+_MEASURES = 3  # raised when a cell gains a measure, so that all cover the same seeds
 
 
 class Subject(NamedTuple):
@@ -118,8 +118,13 @@ class Bench:
         return self._kept(compute, self._job(subject), "retrained", described, self.suite.k)
 
     def accuracy(self, subject: Subject) -> Figures:
-        job = self._job(subject), "accuracy", self.suite.k
-        return self._kept(lambda: self._behaviour(subject).accuracy, *job)
+        """The clean model's accuracy, and then its fairness."""
+
+        def compute() -> Figures:
+            clean = self._behaviour(subject)
+            return clean.accuracy | clean.fairness
+
+        return self._kept(compute, self._job(subject), "accuracy", self.suite.k)
 
     def unharmed(self, subject: Subject, dose: Dose) -> Figures:
         """The clean model's own figures, with the dose's targets."""

@@ -97,6 +97,10 @@ class Plan:
         data = dataset.load()
         made = cls(suite, dataset, data, subjects, suite.trials(methods, data))
         split = made._first_split
+        if split.test.cold:
+            raise InputError(
+                "A stress test needs ids with a history. Use a protocol that is not cold."
+            )
         if len(split.test.history) != len(split.train_and_validation):
             raise InputError(
                 "A stress test corrupts the rows of the users that it tests, so it cannot hold "

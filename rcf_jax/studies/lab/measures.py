@@ -12,12 +12,12 @@ from rcf_jax.corruption import Corrupted
 from rcf_jax.data.interactions import Interactions
 from rcf_jax.data.splits import Split
 from rcf_jax.detectors import Detector, averages
-from rcf_jax.evaluation import results
-from rcf_jax.kernels.rows import own_rows
+from rcf_jax.evaluation import groups, results
+from rcf_jax.kernels.rows import own, own_rows
 from rcf_jax.kernels.scoring import Request
 from rcf_jax.kernels.selection import Lists
 from rcf_jax.methods.sifting import SiftingMethod
-from rcf_jax.metrics import detection, ranking, rating
+from rcf_jax.metrics import detection, exposure, ranking, rating
 from rcf_jax.serving.model import Model
 from rcf_jax.studies import sifted_rows
 
@@ -48,14 +48,20 @@ class Behaviour:
     @functools.cached_property
     def by_user(self) -> pd.DataFrame:
         """For each measure of accuracy, values by user number whose mean it is."""
+        users = self._per_user
+        if not self.model.method.predicts_ratings:
+            return users
+        return pd.DataFrame({"rmse": rating.influences("rmse", users["rmse"], users["ratings"])})
+
+    @functools.cached_property
+    def _per_user(self) -> pd.DataFrame:
         held, protocol = results.true_targets(self.split.test), self.split.protocol
         if self.model.method.predicts_ratings:
             ratings = results.rating_task(held, protocol)
             ratings = dataclasses.replace(ratings, request=self._told(ratings.request))
             counts = ratings.target_counts
             errors = rating.by_user("rmse", ratings.errors(self.model.scorer), counts)
-            values = rating.influences("rmse", errors, counts)
-            return pd.DataFrame({"rmse": values}, ratings.request.users)
+            return pd.DataFrame({"rmse": errors, "ratings": counts}, ratings.request.users)
         task = results.ranking_task(held, protocol)
         task = dataclasses.replace(task, request=self._told(task.request))
         hits = task.rank(self.model.scorer, self.k).hits
@@ -66,14 +72,25 @@ class Behaviour:
         return pd.DataFrame(figures, task.request.users, dtype=float)
 
     @functools.cached_property
+    def fairness(self) -> Figures:
+        """How its lists share the catalogue out, and its `metric`'s gap by activity."""
+        found = exposure.measures(
+            self._top.items, self._top.used, results.training_counts(self.split)
+        )
+        figures = {f"{name}@{self.k}": float(value) for name, (value, _) in found.items()}
+        # Activity is that of the clean rows, so that no threat moves a user to another group.
+        activity = own(np.diff(self._known.positives.indptr), self._per_user.index.to_numpy())
+        audit = groups.audit(self._per_user.assign(activity=activity), self.metric, None)
+        return figures | ({"activity_gap": float(audit["gap"][0])} if len(audit) else {})
+
+    @functools.cached_property
     def users(self) -> np.ndarray:
         return np.flatnonzero(np.diff(self._known.positives.indptr))
 
     @functools.cached_property
     def lists(self) -> sparse.csr_array:
         """A one for each item in each of `users`' top k."""
-        items = self._known.shape[1]
-        lists: Lists = self.model.scorer.top_k(self._request, min(self.k, items))
+        lists, items = self._top, self._known.shape[1]
         cells = np.nonzero(lists.used)[0], lists.items[lists.used]
         return sparse.csr_array((np.ones(len(cells[0])), cells), (len(self.users), items))
 
@@ -81,15 +98,19 @@ class Behaviour:
         """Its figures beside those of the `clean` model, with `targets` under attack."""
         shared, listed = self.lists.multiply(clean.lists).sum(), clean.lists.sum()
         both = clean.accuracy[self.metric], self.accuracy[self.metric]
-        figures = self.accuracy | {
-            "accuracy_lost": rating.share_lost(self.metric, *both),
-            "stability": shared / listed if listed else 1,
-        }
+        figures = (
+            self.accuracy
+            | self.fairness
+            | {
+                "accuracy_lost": rating.share_lost(self.metric, *both),
+                "stability": shared / listed if listed else 1,
+            }
+        )
         lacks = self._known.seen[self.users][:, targets].toarray() == 0
-        groups = {"": lacks}
+        audiences = {"": lacks}
         if audience is not None:
-            groups["audience_"] = lacks & np.isin(self.users, audience)[:, None]
-        for prefix, group in groups.items():
+            audiences["audience_"] = lacks & np.isin(self.users, audience)[:, None]
+        for prefix, group in audiences.items():
             if group.any():
                 now, before = (each.lists[:, targets].toarray() for each in (self, clean))
                 figures[f"{prefix}exposure"] = _mean(now, group)
@@ -107,6 +128,10 @@ class Behaviour:
     def _request(self) -> Request:
         seen = self._known.seen[self.users]
         return self._told(Request(self.users, seen, seen))
+
+    @functools.cached_property
+    def _top(self) -> Lists:
+        return self.model.scorer.top_k(self._request, min(self.k, self._known.shape[1]))
 
     def _told(self, request: Request) -> Request:
         # The test's own strangers are numbered after the genuine users, as the fake ones are.

@@ -1,0 +1,118 @@
+"""Accuracy by group of users, after Ekstrand et al. (FAT* 2018)."""
+
+import collections
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rcf_jax.data.fields import Field, Fields
+from rcf_jax.data.side import TEXT
+from rcf_jax.metrics import rating, significance
+
+ACTIVITY, MISSING, OTHERS = "activity", "(missing)", "(others)"
+COLUMNS = ("attribute", "group", "users", "mean", "margin", "gap", "p_holm")
+MIN_USERS = 10  # a smaller group's mean is mostly chance, and would set every gap
+
+_BANDS, _MAX_GROUPS, _MAX_MEMBERS = 4, 24, 8
+
+
+class Grouping(NamedTuple):
+    """One way to divide users: the groups' labels, and each user's group. None is empty."""
+
+    attribute: str
+    labels: list[str]
+    codes: np.ndarray
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return np.bincount(self.codes)
+
+    def gap(self, means: np.ndarray) -> float:
+        """The highest less the lowest of the groups that are large enough to say."""
+        means = means[self.sizes >= MIN_USERS]
+        return float(np.ptp(means)) if len(means) > 1 else np.nan
+
+    def means(self, values: np.ndarray) -> np.ndarray:
+        return np.bincount(self.codes, values) / self.sizes
+
+
+def by_activity(rows: Any) -> Grouping:
+    """Quarters of the users by the rows in their history, as far as equal counts allow."""
+    rows = np.asarray(rows).round()
+    edges = np.unique(np.quantile(rows, np.arange(1, _BANDS) / _BANDS, method="lower"))
+    codes = np.unique(np.searchsorted(edges, rows), return_inverse=True)[1]
+    spans = pd.Series(rows).groupby(codes).agg(["min", "max"]).to_numpy()
+    labels = [" to ".join(dict.fromkeys(f"{end:,.0f}" for end in span)) for span in spans]
+    return Grouping(ACTIVITY, [f"{x} {'row' if x == '1' else 'rows'}" for x in labels], codes)
+
+
+def activity_gap(values: Any, rows: Any) -> float:
+    """The gap in the mean of `values` between those quarters. It is NaN for too few users."""
+    grouping = by_activity(rows)
+    return grouping.gap(grouping.means(values))
+
+
+def by_attributes(users: pd.Series, features: pa.Table) -> Iterator[Grouping]:
+    """`features` has the ids first. Of a set, only the commonest members divide the users."""
+    own = features.remove_column(0).take(pc.index_in(pa.array(users, TEXT), features[0]))
+    fields = Fields.of(own, _BANDS + 1)
+    columns = list(zip(fields.fields, fields.names, fields.codes(own).T, strict=True))
+    members = collections.defaultdict(list)
+    for field, _, _ in sorted(columns, key=lambda column: -np.sum(column[2] == 2)):
+        members[field.column].append(field.member)
+    for field, name, codes in columns:
+        if field.member in members[field.column][:_MAX_MEMBERS]:
+            name = f"{name} (attribute)" if name == ACTIVITY else name
+            yield _grouping(name, field, codes, own[field.column].is_null().to_numpy())
+
+
+def _grouping(name: str, field: Field, codes: np.ndarray, is_missing: np.ndarray) -> Grouping:
+    sizes = np.bincount(codes, minlength=len(field.levels) + 1)[1:]
+    if field.edges is None and len(sizes) > _MAX_GROUPS:
+        commonest = np.argsort(-sizes, kind="stable")[:_MAX_GROUPS]
+        codes = np.where(np.isin(codes - 1, commonest[sizes[commonest] >= MIN_USERS]), codes, 0)
+    codes = np.where(codes > 0, codes - 1, len(field.levels) + is_missing)
+    present, codes = np.unique(codes, return_inverse=True)
+    labels = [*field.levels, OTHERS, MISSING]
+    return Grouping(name, [labels[code] for code in present], codes)
+
+
+def audit(per_user: pd.DataFrame, metric: str, features: pa.Table | None) -> pd.DataFrame:
+    """A row for each group of each attribute that divides the users, with `COLUMNS`.
+
+    Args:
+        per_user: Each `user`, their `activity` and their `metric`; for an error, their `ratings`.
+        metric: The figure to compare.
+        features: The users' attributes, after their ids.
+    """
+    per_user = per_user[per_user[metric].notna()]
+    values = per_user[metric].to_numpy(float)
+    counts = per_user["ratings"].to_numpy(float) if metric in rating.ORDERS else None
+    groupings = [] if features is None else list(by_attributes(per_user["user"], features))
+    if ACTIVITY in per_user:
+        groupings.append(by_activity(per_user[ACTIVITY]))
+    groupings = [each for each in groupings if np.sum(each.sizes >= MIN_USERS) > 1]
+
+    def estimate(members: np.ndarray) -> significance.Estimate:
+        own = values[members]
+        own = own if counts is None else rating.influences(metric, own, counts[members])
+        return significance.estimate(own[:, None])
+
+    rows: list[tuple[Any, ...]] = []
+    tests = significance.holm(np.array([_p_value(values, each) for each in groupings]))
+    for grouping, p_value in zip(groupings, tests, strict=True):
+        found = [estimate(grouping.codes == code) for code in range(len(grouping.labels))]
+        gap = grouping.gap(np.array([each.mean for each in found]))
+        for label, size, each in zip(grouping.labels, grouping.sizes, found, strict=True):
+            rows.append((grouping.attribute, label, size, each.mean, each.margin, gap, p_value))
+    return pd.DataFrame(rows, columns=COLUMNS)
+
+
+def _p_value(values: np.ndarray, grouping: Grouping) -> float:
+    counted = (grouping.sizes >= MIN_USERS)[grouping.codes]
+    codes = np.unique(grouping.codes[counted], return_inverse=True)[1]
+    return significance.kruskal_wallis(values[counted], codes)
