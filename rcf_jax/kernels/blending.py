@@ -41,11 +41,12 @@ def summed_terms(
     width = max((getattr(scorer, "working_width", 0) for scorer in standardised_by), default=0)
 
     def attribute(request: Request, targets: np.ndarray) -> np.ndarray:
-        owner, total = owners(request.history), np.float32(0)
+        owner = owners(request.history)
+        total = np.zeros((len(owner), targets.shape[1]), np.float32)
         for (weight, part), source in itertools.zip_longest(parts, sources):
             spread = 1 if source is None else _spreads(source, request, width)[owner]
             total += np.float32(weight) * part(request, targets) / spread
-        return np.asarray(total)
+        return total
 
     return attribute
 

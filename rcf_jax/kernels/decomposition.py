@@ -50,7 +50,7 @@ def cells(table: Any, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     return table[np.ix_(rows, columns)]
 
 
-def ridge_terms(table: np.ndarray, diagonal: Any, one: Person) -> np.ndarray:
+def ridge_terms(table: Any, diagonal: Any, one: Person) -> np.ndarray:
     """For the p that minimises Σ xⱼ(p·qⱼ − yⱼ)² + Σ diagonal·p², the factor of each yⱼ in p·qᵢ.
 
     That is xⱼ qⱼᵀA⁻¹qᵢ, where A is the normal matrix (Hu, Koren and Volinsky, 2008).

@@ -109,6 +109,11 @@ class Blend(Method):
     def saved_side(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(name for member in self.members for name in member.saved_side))
 
+    @property
+    def file_digests(self) -> tuple[str, ...]:
+        members = () if is_open(self.members) else self.members
+        return tuple(digest for member in members for digest in member.file_digests)
+
     def _used(self, params: Params) -> list[tuple[float, Method, Params]]:
         """The members that count, each with its share of the weight and its parameters."""
         return [

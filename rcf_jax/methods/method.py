@@ -98,6 +98,11 @@ class Method(Settings, abc.ABC):
         return ()
 
     @property
+    def file_digests(self) -> tuple[str, ...]:
+        """A digest of each file that its settings name. A work folder refuses another."""
+        return ()
+
+    @property
     def name(self) -> str:
         """The registered name, or else the class's full one, which no other method can have."""
         kind = type(self)

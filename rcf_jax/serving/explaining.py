@@ -98,7 +98,8 @@ class Explainer:
 
     def with_reasons(self, table: pa.Table, request: Request, lists: Lists) -> pa.Table:
         """`table`, which has a row for each used place of `lists`, with sentences and their ids."""
-        texts, cited = [], np.full((np.count_nonzero(lists.used), CITED), UNKNOWN)
+        texts: list[str] = []
+        cited = np.full((np.count_nonzero(lists.used), CITED), UNKNOWN)
         told, lengths = request.history, lists.used.sum(axis=1)
         for row, terms in enumerate(self.contributions(request, lists.items)):
             own, strongest = slice(*told.indptr[row : row + 2]), strongest_of(terms, CITED)
