@@ -68,6 +68,7 @@ def import_plugin(path: files.PathLike) -> None:
 
 def identity(method: Method, split: Split, seed: int, refit: bool, code: Code) -> dict[str, Any]:
     """All that decides the trained model, as JSON values that are the same on any machine."""
+    read = method.file_digests
     return {
         "method": method.name,
         "settings": method.settings,
@@ -79,7 +80,7 @@ def identity(method: Method, split: Split, seed: int, refit: bool, code: Code) -
             fingerprints(split.train, split.validation, split.validation.negatives)
         ),
         "version of the plug-in code": code_digest(method, code),
-    }
+    } | ({"content of the files that it reads": read} if read else {})
 
 
 def code_digest(thing: Settings | type, code: Code) -> str | None:

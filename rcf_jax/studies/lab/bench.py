@@ -182,7 +182,9 @@ class Bench:
     def _job(self, subject: Subject) -> list[Any]:
         method, cleaner = subject
         uses_plugins = cleaner is not None or jobs.can_use_plugins(method)
-        code = [jobs.code_digest(method, ()), self._plugins] if uses_plugins else None
+        code = None
+        if uses_plugins:
+            code = [jobs.code_digest(method, ()), self._plugins, *method.file_digests]
         described = cleaner and str(cleaning.cleaner_of(cleaner, {}))
         return [
             method.name,
