@@ -58,6 +58,10 @@ def test_noise_figures_match_a_run_by_hand(done, holdout):
     models = (rcf.fit("ease", rows, validation=False, penalty=50) for rows in (clean, noisy))
     before, after = (top_ten(model, clean, users) for model in models)
     found = run_of(done, "false_positives:level=0.5", HOSTILE)
+    assert found["coverage@10"] == len(np.unique(after)) / clean.shape[1]
+    gap = rcf.evaluate(rcf.fit("ease", clean, validation=False, penalty=50), holdout, 10).by_group()
+    own = done.runs.query("seed == 0 and kind == 'clean' and measure == 'activity_gap'")
+    assert own["value"].iloc[0] == pytest.approx(gap["gap"].iloc[-1])
     kept = np.mean([len(set(a) & set(b)) / 10 for a, b in zip(before, after, strict=True)])
     assert found["stability"] == pytest.approx(kept, abs=2e-3)
 
