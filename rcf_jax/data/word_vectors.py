@@ -1,16 +1,18 @@
 """Word vectors in the text format of word2vec, GloVe and fastText."""
 
+import io
 import pathlib
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
+import pyarrow as pa
 
-from rcf_jax.data.text import text_lines
+from rcf_jax.data.text import named_errors
 from rcf_jax.errors import InputError, some_of
 
 _HEADER = re.compile(r"\d+\s+\d+")  # the numbers of words and of dimensions
-_FORMAT = "Give a word and its numbers on each line, with spaces between them."
+_FORMAT = "Give UTF-8 text, not binary, with a word and its numbers on each line between spaces."
 
 
 def read_word_vectors(path: pathlib.Path, words: Sequence[str]) -> np.ndarray:
@@ -21,13 +23,13 @@ def read_word_vectors(path: pathlib.Path, words: Sequence[str]) -> np.ndarray:
     """
     wanted, found = set(words), dict[str, np.ndarray]()
     width = 0
-    for number, line in enumerate(text_lines(path, "utf-8"), 1):
-        if not (line := line.strip()) or (not width and _HEADER.fullmatch(line)):
+    for number, line in enumerate(_lines(path), 1):
+        if not line or (not width and _HEADER.fullmatch(line)):
             continue
-        word, *rest = line.split(maxsplit=1)
+        word, _, rest = line.partition(" ")  # a word may be a space of another kind
         is_wanted = (word := word.lower()) in wanted and word not in found
         if is_wanted or not width:
-            vector = _vector("".join(rest), width, f"{path}, line {number}")
+            vector = _vector(rest, width, f"{path}, line {number}")
             width = width or len(vector)
             if is_wanted and len(vector):
                 found[word] = vector
@@ -38,6 +40,15 @@ def read_word_vectors(path: pathlib.Path, words: Sequence[str]) -> np.ndarray:
         )
     missing = np.full(width, np.nan, np.float32)
     return np.stack([found.get(word, missing) for word in words])
+
+
+def _lines(path: pathlib.Path) -> Iterator[str]:
+    """Published files have words that were cut off inside a character. They match none of ours."""
+    with (
+        named_errors(path),
+        io.TextIOWrapper(pa.input_stream(path), "utf-8-sig", "replace") as text,
+    ):
+        yield from (line.replace("\t", " ").strip(" \n") for line in text)
 
 
 def _vector(text: str, width: int, place: str) -> np.ndarray:
