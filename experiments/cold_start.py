@@ -3,6 +3,8 @@
 python -m experiments.cold_start --dataset=ml-100k --output=attention.png
 """
 
+from typing import Any
+
 import pandas as pd
 from absl import flags
 from matplotlib import figure
@@ -22,8 +24,8 @@ def main() -> None:
     canvas = figure.Figure(figsize=(8, 2.8), layout="constrained")
     if _OUTPUT.value.rpartition(".")[2].lower() not in ("png", "svg", "pdf"):
         raise rcf.InputError(f"Cannot draw into {_OUTPUT.value}. Name a .png, .svg or .pdf file.")
-    options = {"protocol": "cold_rows", "seed": _SEED.value} | data_flags.split_options()
-    split = rcf.split(data_flags.load(), **options)
+    usual: dict[str, Any] = {"protocol": "cold_rows"}
+    split = rcf.split(data_flags.load(), seed=_SEED.value, **usual | data_flags.split_options())
     method = method_of("accm", binary.assignments("set", _SETTINGS.value))
     model = rcf.fit(method, split.train, validation=split.validation, seed=_SEED.value)
     print(f"Test RMSE under {split.cut}: {rcf.evaluate(model, split).summary['rmse']:.4f}")

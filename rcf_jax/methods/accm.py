@@ -130,7 +130,8 @@ class ACCM(factors.FactorMethod, content.ContentMethod):
 
     def covering(self, params: Params, data: Interactions) -> Params:
         """Adds the tables `users` and `items` of mixed vectors, and each id's content weight."""
-        baseline, made = _grown(baseline_of(params), data.shape), {}
+        made: Params = {}
+        baseline = _grown(baseline_of(params), data.shape)
         fields = [content.kept_fields(params, side) for side in SIDES]
         network, counts = self._network(fields), _counts(baseline)
         for side, own_fields in zip(SIDES, fields, strict=True):
@@ -142,7 +143,7 @@ class ACCM(factors.FactorMethod, content.ContentMethod):
             made[f"described_{side}s"] = codes.any(axis=1)
         for side, other in (SIDES, SIDES[::-1]):
             # Beside an id of which nothing is known, features give the bias that ratings would.
-            usual = np.float32(counts[other] / counts[other].sum()) @ made[f"{other}s"]
+            usual = (counts[other] / counts[other].sum()).astype(np.float32) @ made[f"{other}s"]
             effect = made[f"described_{side}s"] * baseline.unit * (made[f"{side}s"] @ usual)
             bias = np.where(counts[side] > 0, getattr(baseline, f"{side}_bias"), effect)
             baseline = baseline._replace(**{f"{side}_bias": bias})

@@ -65,10 +65,10 @@ def test_features_beat_the_bias_estimate_on_new_ids(data, protocol):
     assert model.training["validation"] == pytest.approx(
         rcf.evaluate(model, split, on="validation").summary["rmse"]
     )
-    for side in ("user", "item") if protocol == "cold_rows" else ():
-        weights = content_weights(model, split).query("side == @side")
+    for _, weights in content_weights(model, split).groupby("side"):
         is_new = weights["ratings"] == "new"
-        assert weights["weight"][is_new].mean() > weights["weight"][~is_new].mean() + 0.05
+        if protocol == "cold_rows":  # the others have new ids or known ones on a side, not both
+            assert weights["weight"][is_new].mean() > weights["weight"][~is_new].mean() + 0.05
 
 
 def test_known_ids_are_served_beyond_their_features(data):
