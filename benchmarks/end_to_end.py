@@ -33,8 +33,12 @@ Path = pathlib.Path
 _SOURCES = {
     "small": lambda: rcf.generate(users=600, items=400, rows=20_000),
     "large": lambda: harness.load("ml-1m"),
+    "reviews": lambda: harness.load("amazon-musical-instruments"),
 }
-_INPUTS = flags.DEFINE_list("inputs", list(_SOURCES), "small (synthetic), large (ML-1M) or both.")
+_NEEDS = {"accm": "item_features", "efm": "reviews", "narre": "reviews"}
+_INPUTS = flags.DEFINE_list(
+    "inputs", ["small", "large"], "small (synthetic), large (ML-1M), reviews (Musical Instruments)."
+)
 _MODELS = flags.DEFINE_list("models", None, "By default all for run and serving, and else a few.")
 _REPEATS = flags.DEFINE_integer("repeats", 1, "Calls in Python after the first.", lower_bound=0)
 flags.adopt_module_key_flags(harness)
@@ -61,25 +65,50 @@ _SCHEDULES: tuple[tuple[str, tuple[str, ...], dict[str, float]], ...] = (
 
 def run() -> Iterator[Row]:
     for file, name in _each(rcf.METHODS):
-
-        def call(folder: Path, file: Path = file, name: str = name) -> None:
-            rcf.run(name, _split(file, name), folder, progress=False)
-
-        yield _both("run", file, call, lambda at: [*_tested(at).values()], model=name)
+        yield _both("run", file, functools.partial(_run, name, file), _figures, model=name)
 
 
 def recommend() -> Iterator[Row]:
     for file, name in _each(["ease"]):
-        _briefly_fitted(name, rcf.load(file)).save(saved := file.with_name(name))
+        yield _listed("recommend", file, name, lambda model: model.recommend())
 
-        def call(folder: Path, saved: Path = saved) -> None:
-            rcf.restore(saved).recommend().to_parquet(folder / "lists.parquet")
 
-        def options(folder: Path, saved: Path = saved) -> list[str]:
-            return [f"--workdir={saved}", f"--output={folder}/lists.parquet"]
+def explain() -> Iterator[Row]:
+    for file, name in _each(["ease", "ials", "multvae", "mf", "efm", "narre"]):
+        yield _listed("explain", file, name, lambda x: x.recommend(explain=True), "--explain")
 
-        work, read = f"recommend {name}, {file.stem}", _column("lists.parquet", "score")
-        yield _beside_binary(work, call, "recommend", options, read)
+
+def newcomers() -> Iterator[Row]:
+    """Lists for as many new users as there are known ones, from their features alone."""
+    for file, name in _each(["accm"]):
+        features, new = pd.read_parquet(_features(file)["user_features"]), file.with_name("new.pq")
+        features.assign(user="new " + features["user"]).to_parquet(new)
+
+        def lists(model: rcf.Model, new: Path = new) -> pd.DataFrame:
+            return model.with_features(users=new).recommend()
+
+        yield _listed("newcomers", file, name, lists, f"--user_features={new}")
+
+
+def rerank() -> Iterator[Row]:
+    for (file, name), rule in ((x, y) for x in _each(["ease"]) for y in ("two_sided", "xquad")):
+        call = functools.partial(_run, name, file, rerank=rule)
+        row = _both("run", file, call, _figures, model=name, rerank=rule)
+        yield row._replace(work=f"{row.work}, {rule}")
+
+
+def satisfaction() -> Iterator[Row]:
+    for file in _files():
+        rcf.simulate_clicks(_load(file)).to_csv(log := file.with_name("clicks.csv"), index=False)
+
+        def call(folder: Path, log: Path = log) -> None:
+            rcf.satisfaction(log).data.to_frame().to_parquet(folder / "rows.parquet")
+
+        def options(folder: Path, log: Path = log) -> list[str]:
+            return [f"--dataset={log}", f"--output={folder}/rows.parquet"]
+
+        read = _column("rows.parquet", "weight")
+        yield _beside_binary(f"satisfaction, {file.stem}", call, "satisfaction", options, read)
 
 
 def tune() -> Iterator[Row]:
@@ -142,6 +171,26 @@ def recbole() -> Iterator[Row]:
             yield Row(work, found, "RecBole", theirs, quality, lambda a, b: a >= 0.98 * b)
 
 
+def _run(name: str, file: Path, folder: Path, **options: Any) -> None:
+    rcf.run(name, _split(file, name), folder, progress=False, **options)
+
+
+def _listed(
+    work: str, file: Path, name: str, lists: Callable[[rcf.Model], pd.DataFrame], *given: str
+) -> Row:
+    """From a saved model to a file of `lists`, beside `experiments.recommend`."""
+    _briefly_fitted(name, _load(file)).save(saved := file.with_name(name))
+
+    def call(folder: Path) -> None:
+        lists(rcf.restore(saved)).to_parquet(folder / "lists.parquet")
+
+    def options(folder: Path) -> list[str]:
+        return [f"--workdir={saved}", f"--output={folder}/lists.parquet", *given]
+
+    read = _column("lists.parquet", "score")
+    return _beside_binary(f"{work} {name}, {file.stem}", call, "recommend", options, read)
+
+
 def _served(work: str, name: str, split: rcf.Split) -> Row:
     """A list for one user after another, beside a sort of all their predictions."""
     model, train = _briefly_fitted(name, split.train), split.train
@@ -159,14 +208,17 @@ def _served(work: str, name: str, split: rcf.Split) -> Row:
     more = {
         "all users, s": timed(model.recommend, _REPEATS.value).seconds,
         "evaluate, s": timed(lambda: rcf.evaluate(model, split), _REPEATS.value).seconds,
+        "explain, s": in_turn(lambda user: model.explain(user, items[0]), 20).seconds,
     }
     ours, theirs = ours._replace(result=ours.result["score"]), in_turn(by_sorting, 10)
-    return Row(work, ours, "predict and sort", theirs, None, _same, more)
+    agree = _same if model.method.ranks_by_prediction else None
+    return Row(work, ours, "predict and sort", theirs, None, agree, more)
 
 
 def _study(job: Callable[..., Any], models: list[str], seeds: int) -> Iterator[Row]:
     for file in _files():
-        call = functools.partial(job, models, file, seeds=seeds, progress=False)
+        options = {"seeds": seeds, "progress": False, **_features(file)}
+        call = functools.partial(job, models, file, **options)
         read = _column("results.csv", "mean")
         yield _both(job.__name__, file, call, read, models=",".join(models), seeds=seeds)
 
@@ -177,7 +229,7 @@ def _both(
     """`_beside_binary` for a command that takes a data set and a work folder."""
 
     def options(folder: Path) -> list[str]:
-        values = given | {"dataset": file, "workdir": folder}
+        values = given | _features(file) | {"dataset": file, "workdir": folder}
         return [f"--{flag}={value}" for flag, value in values.items()]
 
     work = f"{binary} {given.get('model') or given['models']}, {file.stem}"
@@ -214,8 +266,23 @@ def _files() -> Iterator[Path]:
         for name in _INPUTS.value:
             if name not in _SOURCES:
                 raise unknown_name("input", name, _SOURCES)
-            _SOURCES[name]().to_frame().to_csv(file := Path(scratch, f"{name}.csv"), index=False)
+            data, file = _SOURCES[name](), Path(scratch, f"{name}.csv")
+            rows = data.to_frame()
+            if data.reviews is not None:
+                rows["review"] = data.reviews.to_pandas().set_index("row")["text"]
+            rows.to_csv(file, index=False)
+            for kind in data.side.tables.keys() & {"user_features", "item_features"}:
+                data.side.tables[kind].to_pandas().to_parquet(file.with_suffix(f".{kind}"))
             yield file
+
+
+def _features(file: Path) -> dict[str, Any]:
+    """The options that name the files of features beside `file`."""
+    return {path.suffix[1:]: path for path in file.parent.glob(f"{file.stem}.*_features")}
+
+
+def _load(file: Path) -> rcf.Interactions:
+    return rcf.load(file, **_features(file))
 
 
 def _models(usual: Iterable[str]) -> list[str]:
@@ -223,12 +290,15 @@ def _models(usual: Iterable[str]) -> list[str]:
 
 
 def _each(usual: Iterable[str]) -> Iterator[tuple[Path, str]]:
+    """Each input with each method, unless it lacks the side data that the method needs."""
     names = _models(usual)
-    return ((file, name) for file in _files() for name in names)
+    for file in _files():
+        side = _load(file).side.tables
+        yield from ((file, name) for name in names if name not in _NEEDS or _NEEDS[name] in side)
 
 
 def _split(file: Path, name: str) -> rcf.Split:
-    data = rcf.load(file)
+    data = _load(file)
     return rcf.split(data, usual_protocol(data, rcf.METHODS[name].predicts_ratings))
 
 
@@ -243,11 +313,26 @@ def _tested(folder: Path) -> dict[str, float]:
     return json.loads((folder / "metrics.json").read_text())["test"]
 
 
+def _figures(folder: Path) -> list[float]:
+    return [*_tested(folder).values()]
+
+
 def _column(file: str, name: str) -> Callable[[Path], Any]:
     read = pd.read_csv if file.endswith(".csv") else pd.read_parquet
     return lambda folder: read(folder / file)[name]
 
 
 if __name__ == "__main__":
-    cases = run, recommend, tune, compare, stress, audit, serving, recbole
-    harness.launch({case.__name__: case for case in cases})
+    commands = (
+        run,
+        recommend,
+        explain,
+        newcomers,
+        rerank,
+        satisfaction,
+        tune,
+        compare,
+        stress,
+        audit,
+    )
+    harness.launch({case.__name__: case for case in (*commands, serving, recbole)})
