@@ -39,7 +39,8 @@ def per_item(reviews: pd.DataFrame, score: pd.Series) -> pd.DataFrame:
     """
     by_item = score.groupby(reviews["item"])
     first, last = (by_item.rank(method=end, ascending=False) for end in ("min", "max"))
-    useful, figures = reviews["useful"].groupby(reviews["item"]).sum(), {}
+    useful = reviews["useful"].groupby(reviews["item"]).sum()
+    figures: dict[str, pd.Series] = {}
     for k in CUTOFFS:
         within = ((k - first + 1) / (last - first + 1)).clip(0, 1)
         hits = (within * reviews["useful"]).groupby(reviews["item"]).sum()
