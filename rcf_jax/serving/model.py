@@ -2,8 +2,7 @@
 
 import dataclasses
 import functools
-import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any, Literal
 
 import numpy as np
@@ -12,8 +11,8 @@ import pyarrow as pa
 from scipy import sparse, special
 
 from rcf_jax.data.interactions import Interactions
-from rcf_jax.data.vocabulary import UNKNOWN, as_text
-from rcf_jax.errors import InputError, some_of
+from rcf_jax.data.vocabulary import as_text
+from rcf_jax.errors import InputError
 from rcf_jax.files import PathLike
 from rcf_jax.kernels.rows import own_rows, power_of_two
 from rcf_jax.kernels.scoring import Request, Scorer
@@ -21,9 +20,9 @@ from rcf_jax.kernels.selection import Lists
 from rcf_jax.methods.method import Method
 from rcf_jax.methods.popular import Popular, count_users
 from rcf_jax.methods.rating import RatingScorer
-from rcf_jax.methods.sieve import Sieve
 from rcf_jax.objectives.losses import Params
-from rcf_jax.serving import aspects, newcomers, reviews, storage, tastes
+from rcf_jax.serving import asking, aspects, newcomers, reviews, storage, tastes
+from rcf_jax.serving.asking import Audience
 from rcf_jax.serving.explaining import Explainer, Explanation
 from rcf_jax.serving.rerankers import Reranker
 from rcf_jax.settings import checked
@@ -147,30 +146,25 @@ class Model:
         explain: bool = False,
     ) -> Iterator[pa.Table]:
         """The rows of `recommend` as Arrow tables of bounded size, for streaming."""
-        self = self if users is None else self._with_listed("user")
+        model = self if users is None else self._with_listed("user")
         k = min(checked("k", k, int, at_least=1), self.history.shape[1])
-        names, numbers, recent = self._audience(
-            users, history, checked("fallback", fallback, Fallback)
-        )
-        allowed, approximate = (
-            self._allowed(allow, block),
-            checked("approximate", approximate, bool),
-        )
-
+        has_fallback = checked("fallback", fallback, Fallback) is not None
+        audience = Audience.of(model.history, users, history, has_fallback)
+        allowed = asking.allowed(self.history.item_ids, allow, block)
+        approximate = checked("approximate", approximate, bool)
         explain = checked("explain", explain, bool)
 
-        def part(span: slice) -> pa.Table:
-            extra = None if recent is None else recent[span]
-            seen = told = _rows_of(self.history.seen, numbers[span], extra)
-            if self._inputs is not self.history.seen:
-                told = _rows_of(self._inputs, numbers[span], extra, self._liking)
+        def part(some: Audience) -> pa.Table:
+            seen = some.rows(model.history.seen)
+            told = seen if model._inputs is model.history.seen else model._told(some)
             excluded = None if include_seen else seen
-            request = Request(numbers[span], told, excluded, None, allowed, approximate)
-            table = self._table(names[span], lists := self._top_k(request, k))
-            return self._explainer.with_reasons(table, request, lists) if explain else table
+            request = Request(some.numbers, told, excluded, None, allowed, approximate)
+            table = model._table(some.names, lists := model._top_k(request, k))
+            return model._explainer.with_reasons(table, request, lists) if explain else table
 
         size = max(_PLACES_PER_PART // k, 1)
-        return (part(slice(start, start + size)) for start in range(0, len(numbers) or 1, size))
+        starts = range(0, len(audience.numbers) or 1, size)
+        return (part(audience.part(slice(start, start + size))) for start in starts)
 
     def predict(self, users: Any, items: Any) -> np.ndarray:
         """The score or rating of each pair. A single id on one side goes with all the others.
@@ -178,14 +172,14 @@ class Model:
         An unknown id is an error, but a model that predicts ratings gives it the bias estimate.
         A model that reads features serves any id that they list.
         """
-        self = self._with_listed("user", "item")
-        user, item = self._pairs(users, items)
+        model = self._with_listed("user", "item")
+        user, item = model._pairs(users, items)
         keys, asked = np.unique(user.astype(np.int64) << 32 | item, return_inverse=True)
         distinct, row = np.unique(keys >> 32, return_inverse=True)
-        width = max(self.history.shape[1], item.max(initial=0) + 1)
-        pairs = _matrix(row, keys & 0xFFFFFFFF, (len(distinct), width))
-        request = Request(distinct, own_rows(self._inputs, distinct))
-        return self.scorer.score_pairs(request, pairs)[asked]
+        width = max(model.history.shape[1], item.max(initial=0) + 1)
+        pairs = asking.ones_at(row, keys & 0xFFFFFFFF, (len(distinct), width))
+        request = Request(distinct, own_rows(model._inputs, distinct))
+        return model.scorer.score_pairs(request, pairs)[asked]
 
     def explain(
         self, user: Any = None, item: Any = None, k: int = 3, history: Any = None
@@ -194,10 +188,9 @@ class Model:
 
         As in `recommend`, a `history` is someone new, or recent items to add to those of `user`.
         """
-        self = self._with_listed("user")
-        names, numbers, recent = self._audience(user, history, "popular")
-        told = _rows_of(self._inputs, numbers, recent, self._liking)
-        return self._explainer.explain(names, Request(numbers, told), item, k)
+        model = self._with_listed("user")
+        who = Audience.of(model.history, user, history, takes_blank=True)
+        return model._explainer.explain(who.names, Request(who.numbers, model._told(who)), item, k)
 
     def aspects(self, user: Any, item: Any) -> pd.DataFrame:
         """The aspects that a user cares most about, and how an item does on each. It needs efm."""
@@ -236,27 +229,8 @@ class Model:
             For each `taste`, with its `share` of the history, the `k` items most typical of it
             (`seen` is true), and the `k` that it alone would recommend, each by `rank`.
         """
-        if not isinstance(self.method, Sieve):
-            raise InputError(f"{self.method.name} does not tell tastes apart. Use sieve.")
-        k, at_most = (checked(*x, int, at_least=1) for x in (("k", k), ("at_most", at_most)))
-        names, numbers, recent = self._audience(user, history, None)
-        if len(names) != 1:
-            raise InputError("tastes takes one person. Give a user, a history, or both.")
-        told, ids = _rows_of(self._inputs, numbers, recent), self.history.item_ids
-        if not told.nnz:
-            raise InputError(f"User {names[0]} has no positive row, and so no taste to show.")
-        vectors, trust = self.method.described(self.params, told, numbers)
-        groups, tables = tastes.divided(vectors, trust, at_most), []
-        seen = ids[_rows_of(self.history.seen, numbers, recent).indices]
-        for number, group in enumerate(groups, 1):
-            own = told.indices[group]
-            new = ids.numbers(self.recommend(history=ids[own], k=k, block=seen)["item"])
-            share = trust[group].sum() / trust[np.concatenate(groups)].sum()
-            for is_seen, items in ((True, own[:k]), (False, new)):
-                columns = {"rank": np.arange(len(items)) + 1, **self._named(items)}
-                table = pa.table(columns).to_pandas()
-                tables.append(table.assign(taste=number, share=share, seen=is_seen))
-        return pd.concat(tables, ignore_index=True)[["taste", "share", "seen", *columns]]
+        who = Audience.of(self.history, user, history)
+        return tastes.table(self.method, self.params, self.history, who, self.recommend, k, at_most)
 
     def _knowing(self, history: Interactions) -> "Model":
         params = newcomers.covering(self.method, self.params, history)
@@ -275,68 +249,7 @@ class Model:
         return {}
 
     def _pairs(self, users: Any, items: Any) -> tuple[np.ndarray, ...]:
-        """The numbers of each pair. All unknown ids have the number after the last."""
-        sides = ("user", self.history.user_ids, users), ("item", self.history.item_ids, items)
-        numbers = []
-        for kind, vocabulary, ids in sides:
-            found = vocabulary.numbers(ids := as_text(ids))
-            if not self.method.predicts_ratings and (unknown := _unknown(ids, found)):
-                raise InputError(
-                    f"Unknown {kind} {some_of(unknown)}. Only ids in the data can be scored."
-                )
-            numbers.append(np.where(found == UNKNOWN, len(vocabulary), found))
-        user, item = numbers
-        if len(user) != len(item) and 1 not in (len(user), len(item)):
-            raise InputError(f"There are {len(user):,} users and {len(item):,} items. Give pairs.")
-        return np.broadcast_arrays(user, item)
-
-    def _audience(
-        self, users: Any, history: Any, fallback: Fallback
-    ) -> tuple[pa.Array, np.ndarray, sparse.csr_array | None]:
-        """Each person's id, number and recent items."""
-        known = self.history.user_ids
-        if users is None and history is None:
-            return known.ids, np.arange(len(known)), None
-        if users is None and isinstance(history, Mapping):
-            users = list(history)
-        names: list[Any] = [None] if users is None else list(dict.fromkeys(as_text(users)))
-        numbers = np.array([UNKNOWN]) if users is None else known.numbers(names)
-        recent = None if history is None else self._recent(names, history)
-        blank = (numbers == UNKNOWN) & (True if recent is None else np.diff(recent.indptr) == 0)
-        if blank.any() and fallback is None:
-            who = some_of([name for name, unknown in zip(names, blank, strict=True) if unknown])
-            cause = "The history has no known item" if users is None else f"Unknown user {who}"
-            raise InputError(f"{cause}. Give a history of known items, or set fallback to popular.")
-        return pa.array(names, pa.large_string()), numbers, recent
-
-    def _recent(self, names: list[str], history: Any) -> sparse.csr_array:
-        if isinstance(history, Mapping):
-            by_name = dict(zip(as_text(list(history)), map(as_text, history.values()), strict=True))
-            lists = [by_name.get(name, []) for name in names]
-        else:
-            lists = [as_text(history)] * len(names)
-        item = self._item_numbers([item for items in lists for item in items], "history")
-        row = np.repeat(np.arange(len(names)), [len(items) for items in lists])
-        found = item != UNKNOWN
-        return _matrix(row[found], item[found], (len(names), self.history.shape[1]))
-
-    def _allowed(self, allow: Any, block: Any) -> np.ndarray | None:
-        if allow is None and block is None:
-            return None
-        allowed = np.full(self.history.shape[1], allow is None)
-        for name, ids, value in (("allow", allow, True), ("block", block, False)):
-            if ids is not None:
-                item = self._item_numbers(as_text(ids), f"{name} list")
-                allowed[item[item != UNKNOWN]] = value
-        return allowed
-
-    def _item_numbers(self, ids: list[str], where: str) -> np.ndarray:
-        numbers = self.history.item_ids.numbers(ids)
-        if unknown := _unknown(ids, numbers):
-            warnings.warn(
-                f"Unknown items in the {where} are ignored: {some_of(unknown)}.", stacklevel=5
-            )
-        return numbers
+        return asking.pairs(self.history, users, items, strict=not self.method.predicts_ratings)
 
     def _top_k(self, request: Request, k: int) -> Lists:
         # Lengths are rounded up so that a new k seldom needs a new program.
@@ -357,10 +270,12 @@ class Model:
     def _inputs(self) -> sparse.csr_array:
         return self.method.inputs(self.history)
 
-    @functools.cached_property
-    def _liking(self) -> float:
-        """What the scorer is told of an item that comes with no rating."""
-        return self.scorer.baseline.high if isinstance(self.scorer, RatingScorer) else 1
+    def _told(self, audience: Audience) -> sparse.csr_array:
+        """An item that comes with no rating counts as rated at the top of the scale."""
+        scorer = self.scorer
+        return audience.rows(
+            self._inputs, scorer.baseline.high if isinstance(scorer, RatingScorer) else 1
+        )
 
     @functools.cached_property
     def _explainer(self) -> Explainer:
@@ -372,31 +287,11 @@ class Model:
 
     def _table(self, names: pa.Array, lists: Lists) -> pa.Table:
         row, place = np.nonzero(lists.used)
-        named = self._named(lists.items[row, place])
+        named = asking.named(self.history, lists.items[row, place])
         columns = {"user": names.take(row), "item": named["item"], "rank": place + 1}
         return pa.table(columns | {"score": lists.scores[row, place]} | named)
-
-    def _named(self, items: np.ndarray) -> dict[str, pa.Array]:
-        titles = {} if self.history.titles is None else {"title": self.history.titles.take(items)}
-        return {"item": self.history.item_ids[items]} | titles
 
 
 def restore(folder: PathLike, method: type[Method] | None = None) -> Model:
     """Opens a folder written by `Model.save`. A method that is not registered needs its class."""
     return Model(*storage.read(folder, method))
-
-
-def _unknown(ids: list[str], numbers: np.ndarray) -> list[str]:
-    return list(dict.fromkeys(ids[i] for i in np.flatnonzero(numbers == UNKNOWN)))
-
-
-def _matrix(row: np.ndarray, item: np.ndarray, shape: tuple[int, int]) -> sparse.csr_array:
-    return sparse.csr_array((np.ones(len(row), np.float32), (row, item)), shape).sign()
-
-
-def _rows_of(
-    matrix: sparse.csr_array, users: np.ndarray, recent: sparse.csr_array | None, value: float = 1
-) -> sparse.csr_array:
-    """The users' rows, empty for strangers, with `value` for the recent items that they lack."""
-    rows = own_rows(matrix, users)
-    return rows if recent is None else rows + (recent > abs(rows.sign())) * np.float32(value)

@@ -1,10 +1,54 @@
 """Dividing a history into separate tastes."""
 
+from collections.abc import Callable
+
 import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from rcf_jax.data.interactions import Interactions
+from rcf_jax.errors import InputError
+from rcf_jax.methods.method import Method
+from rcf_jax.methods.sieve import Sieve
+from rcf_jax.objectives.losses import Params
+from rcf_jax.serving.asking import Audience, named
+from rcf_jax.settings import checked
 
 _MAX_ITEMS = 2000  # the clustering takes memory for every pair
 _MIN_ITEMS = 3  # for each taste, on average
 _MIN_SILHOUETTE = 0.1
+
+
+def table(
+    method: Method,
+    params: Params,
+    history: Interactions,
+    who: Audience,
+    recommend: Callable[..., pd.DataFrame],
+    k: int,
+    at_most: int,
+) -> pd.DataFrame:
+    """For each taste, its most typical items and those that `recommend` gives for it alone."""
+    if not isinstance(method, Sieve):
+        raise InputError(f"{method.name} does not tell tastes apart. Use sieve.")
+    k, at_most = (checked(*x, int, at_least=1) for x in (("k", k), ("at_most", at_most)))
+    if len(who.names) != 1:
+        raise InputError("tastes takes one person. Give a user, a history, or both.")
+    told, ids = who.rows(method.inputs(history)), history.item_ids
+    if not told.nnz:
+        raise InputError(f"User {who.names[0]} has no positive row, and so no taste to show.")
+    vectors, trust = method.described(params, told, who.numbers)
+    groups, tables = divided(vectors, trust, at_most), []
+    seen = ids[who.rows(history.seen).indices]
+    for number, group in enumerate(groups, 1):
+        own = told.indices[group]
+        new = ids.numbers(recommend(history=ids[own], k=k, block=seen)["item"])
+        share = trust[group].sum() / trust[np.concatenate(groups)].sum()
+        for is_seen, items in ((True, own[:k]), (False, new)):
+            columns = {"rank": np.arange(len(items)) + 1, **named(history, items)}
+            frame = pa.table(columns).to_pandas()
+            tables.append(frame.assign(taste=number, share=share, seen=is_seen))
+    return pd.concat(tables, ignore_index=True)[["taste", "share", "seen", *columns]]
 
 
 def divided(vectors: np.ndarray, trust: np.ndarray, at_most: int) -> list[np.ndarray]:
