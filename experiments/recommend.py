@@ -38,8 +38,9 @@ def main() -> None:
     if binary.WORKDIR.value is None:
         raise rcf.InputError("Which model? Give the folder of a run as --workdir.")
     model = model_in(binary.WORKDIR.value)
-    if any(files := [flag.value for flag in _FEATURES]):
-        model = model.with_features(*files, encoding=_ENCODING.value)
+    users, items = (flag.value for flag in _FEATURES)
+    if users or items:
+        model = model.with_features(users, items, _ENCODING.value)
     request: dict[str, Any] = {flag.name: flag.value for flag in _REQUEST}
     parts = model.recommend_in_parts(**request)
     if _OUTPUT.value:
