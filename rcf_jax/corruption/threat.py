@@ -51,7 +51,8 @@ class Corrupted:
             role: np.concatenate([column, added.columns[role]], dtype=column.dtype)
             for role, column in data.columns.items()
         }
-        both = data.replace(**columns, user_ids=added.user_ids)
+        # An added pair may be a held-out one, whose review must not come with it.
+        both = data.replace(**columns, user_ids=added.user_ids, side=data.own_side)
         order = np.argsort(both.pair_keys, kind="stable")
         return cls.untouched(data).replace(
             data=both.take(order),

@@ -146,3 +146,9 @@ def test_the_rows_of_a_shared_account_are_positives_of_one_other_user(data):
 
 def test_nothing_is_shared_among_users_who_have_the_same_items():
     assert not threat_of("shared_accounts").apply(alike(users=30)).changed.any()
+
+
+def test_a_false_click_on_a_held_out_pair_does_not_bring_its_review(split):
+    noisy = threat_of("false_positives", {"level": 1}).apply(split.train).data
+    assert noisy.has_pairs(split.test).any()
+    assert noisy.reviews["text"].equals(split.train.reviews["text"])
