@@ -61,14 +61,28 @@ def parse_values(column: Column, role: str) -> np.ndarray:
 def parse_prose(column: Column) -> pa.ChunkedArray:
     """The cells if they are text. Numbers and nested values are no one's words, and are null."""
     cells = _plain(column.cells)
-    return cells if _is_text(cells) else pa.chunked_array([pa.nulls(len(cells), pa.string())])
+    if not _is_text(cells):
+        return no_text(len(cells))
+    are_numbers = pc.all(pc.match_substring_regex(cells, f"^(?:{NUMBER.pattern})?$")).as_py()
+    return no_text(len(cells)) if are_numbers else cells
+
+
+def no_text(rows: int) -> pa.ChunkedArray:
+    return pa.chunked_array([pa.nulls(rows, pa.string())])
 
 
 def parse_votes(column: Column) -> np.ndarray:
     """Helpful votes: a number, or Amazon's [helpful, all]. An empty cell has none."""
     cells = column.cells
-    cells = pc.list_element(cells, 0) if pa.types.is_list(cells.type) else cells
-    return np.nan_to_num(parse_numbers(Column(column.table, column.position, cells)))
+    if pa.types.is_list(cells.type) or pa.types.is_large_list(cells.type):
+        cells = pc.list_element(pc.list_slice(cells, 0, 1, return_fixed_size_list=True), 0)
+    text = parse_text(Column(column.table, column.position, cells)).fill_null("")
+    # In a text file the pair is written out, and thousands may be set off, as in 1,250.
+    text = pc.replace_substring_regex(text, r"^\[\s*(\d*).*\]$", r"\1")
+    text = pc.replace_substring_regex(text, r",(\d{3})", r"\1")
+    votes = parse_numbers(Column(column.table, column.position, text))
+    require(column, np.isfinite(votes) | pc.equal(text, "").to_numpy(), "a number of votes")
+    return np.nan_to_num(votes)
 
 
 def require(column: Column, is_valid: np.ndarray, *wanted_and_remedy: str) -> None:

@@ -21,7 +21,7 @@ _DWELL_NAMES = ("dwell", "timespent|timeonpage|(read|watch|play|view|stay)(ing)?
 _ID_NAME = re.compile(r"(^|[\W_])(?i:id|idx|index)$|[a-z](Id|ID)$|^Unnamed: |^$")
 _VERDICT_NAME = re.compile(r"rating|stars|^(overall|score|label|weight)$")
 _CLICK_NAMES = ("click", "clicked", "isclick", "isclicked")
-_ONLY_IF_ASKED = ("rating", "count", "weight", "label")
+_ONLY_IF_ASKED = ("rating", "count", "weight", "label", "review")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

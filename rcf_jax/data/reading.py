@@ -76,25 +76,30 @@ def from_tables(tables: Sequence[Table], choices: roles.Choices) -> Interactions
     first, assigned = tables[0], [roles.assign_roles(table, choices) for table in tables]
     _require_alike(tables, assigned)
     shards = [_parse(table, positions) for table, positions in zip(tables, assigned, strict=True)]
+    if any("review" in shard for shard in shards):
+        texts = _joined([x.pop("review", cells.no_text(len(x["user"]))) for x in shards])
+    else:
+        texts = None
+    taken = {role: at for role, at in assigned[0].items() if role != "review"}
     fields: dict[str, Any] = {}
-    for role, position in assigned[0].items():
+    for role, position in taken.items():
         parts = [shard.pop(role) for shard in shards]
         if role in (*VALUE_ROLES, "votes"):
             fields[role] = np.concatenate(parts) if len(parts) > 1 else parts[0]
             if role not in choices:
                 roles.refuse_doubtful(first, role, position, fields[role])
-        elif role in ("title", "review"):
+        elif role == "title":
             fields[role] = _joined(parts)
         else:
             fields[f"{role}_ids"], fields[role] = Vocabulary.encode(_joined(parts))
     del parts
     pa.default_memory_pool().release_unused()
-    titles, texts, votes = (fields.pop(role, None) for role in ("title", "review", "votes"))
+    titles, votes = (fields.pop(role, None) for role in ("title", "votes"))
+    rows = Interactions(**fields)
+    reviews = None if texts is None else reviews_of(rows, texts, votes)
     notes = [note for table in tables for note in table.notes]
-    notes.append(_summary(tables, assigned[0], len(fields["user"])))
-    rows = Interactions(**fields, notes=tuple(notes))
-    if texts is not None:
-        rows = rows.replace(side=SideData(reviews=reviews_of(rows, texts, votes)))
+    notes.append(_summary(tables, taken if reviews is None else assigned[0], len(rows)))
+    rows = rows.replace(side=SideData(reviews=reviews), notes=tuple(notes))
     return rows if titles is None else with_own_titles(rows, titles)
 
 
@@ -120,7 +125,8 @@ def _joined(parts: Sequence[pa.ChunkedArray]) -> pa.ChunkedArray:
 def _require_alike(tables: Sequence[Table], assigned: Sequence[dict[str, int]]) -> None:
     first = tables[0]
     for table, positions in zip(tables, assigned, strict=True):
-        if positions.keys() != assigned[0].keys() or table.has_header != first.has_header:
+        differing = (positions.keys() ^ assigned[0].keys()) - {"review"}
+        if differing or table.has_header != first.has_header:
             raise InputError(
                 f"{table.origin} is not laid out like the other shards. {table.listing()} "
                 f"{first.origin} differs. {first.listing()} Name only files that belong together."

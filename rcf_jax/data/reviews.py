@@ -15,7 +15,7 @@ from rcf_jax.data.interactions import Interactions
 from rcf_jax.data.side import TEXT
 from rcf_jax.data.tables import SAMPLE_ROWS, Column, ReadOptions, Table
 from rcf_jax.data.text import text_lines
-from rcf_jax.errors import InputError
+from rcf_jax.errors import InputError, some_of
 
 _NAMES = {
     "aspect": ("aspect", "feature"),
@@ -60,7 +60,7 @@ def read_aspects(source: Any, encoding: str = "utf-8") -> pa.Table:
 def checked_aspects(data: Interactions, aspects: pa.Table) -> str:
     """A note on how many of `aspects` belong to rows of `data`. None at all is an error."""
     if not (known := np.count_nonzero(data.rows_of(aspects) >= 0)):
-        user, item = (aspects[kind][0] for kind in ("user", "item"))
+        user, item = (some_of(aspects[kind][:1]) for kind in ("user", "item"))
         raise InputError(
             f"No aspect belongs to a row of {data.name}: the first is of user {user} and item "
             f"{item}. Use the same ids in both."

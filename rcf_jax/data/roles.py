@@ -50,6 +50,7 @@ _NAMES = {
     "votes": (),
 }
 _KNOWN = {name for tiers in _NAMES.values() for tier in tiers for name in tier.split()}
+_KNOWN -= {*_NAMES["review"][1].split()}  # as likely in a first row as in a header
 
 
 def plain_name(name: str) -> str:

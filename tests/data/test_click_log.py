@@ -44,6 +44,10 @@ def test_a_frame_may_have_nullable_and_categorical_columns():
         read(rcf.load(LOG))
 
 
+def test_having_commented_is_behaviour():
+    assert list(read(LOG.assign(comment=[0, 1, 0, 0])).behaviour) == ["dwell", "scrolls", "comment"]
+
+
 def test_shards_are_matched_by_name_and_headerless_files_by_position(tmp_path):
     LOG[:1].to_csv(tmp_path / "part1.csv", index=False)
     LOG[1:].iloc[:, ::-1].to_csv(tmp_path / "part2.csv", index=False)
