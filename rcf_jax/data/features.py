@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rcf_jax.data import cells, files, roles
-from rcf_jax.data.side import TEXT, is_set
+from rcf_jax.data.side import TEXT, is_set, meaning
 from rcf_jax.data.tables import NUMBER, Column, ReadOptions, Table
 from rcf_jax.data.vocabulary import Vocabulary
 from rcf_jax.errors import InputError, some_of
@@ -58,13 +58,9 @@ def checked_features(features: pa.Table, ids: Vocabulary) -> str:
             f"No {kind} of the data has features: those are for {some_of(features[kind], 3)}, and "
             f"the {kind}s are {some_of(ids.ids, 3)}. Use the same ids in both."
         )
-    taken = ", ".join(f"{name!r} as {_meaning(features[name].type)}" for name in names[:12])
+    taken = ", ".join(f"{name!r} as {meaning(features[name])}" for name in names[:12])
     more = f" and {len(names) - 12} more" if len(names) > 12 else ""
     return f"{known:,} of {len(ids):,} {kind}s have features, taking {taken}{more}."
-
-
-def _meaning(kind: pa.DataType) -> str:
-    return "sets" if pa.types.is_list(kind) else "categories" if kind == TEXT else "numbers"
 
 
 def _columns(table: Table, kind: str) -> dict[str, Column]:
@@ -135,6 +131,8 @@ def _text(column: Column, separator: str) -> pa.ChunkedArray:
     values = column.cells
     try:
         if pa.types.is_list(values.type) or pa.types.is_large_list(values.type):
+            if pa.types.is_floating(values.type.value_type):  # each would be a member of a set
+                raise column.error(0, "a set", "Give each number of a vector its own column.")
             values = pc.binary_join(values.cast(pa.list_(TEXT)), pa.scalar(separator, TEXT))
         text = pc.utf8_trim_whitespace(values.cast(TEXT))
     except pa.ArrowException:

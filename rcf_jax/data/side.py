@@ -9,6 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from rcf_jax.errors import InputError
+
 TEXT = pa.large_string()
 OF_PAIRS = ("reviews", "aspects")
 
@@ -65,9 +67,21 @@ def is_set(column: pa.ChunkedArray) -> bool:
     return pa.types.is_list(column.type)
 
 
+def meaning(column: pa.ChunkedArray) -> str:
+    return "sets" if is_set(column) else "categories" if column.type == TEXT else "numbers"
+
+
 def _overlaid(older: pa.Table | None, newer: pa.Table, key_columns: int) -> pa.Table:
     if older is None:
         return newer
+    for name in [x for x in newer.column_names[key_columns:] if x in older.column_names]:
+        if newer[name].null_count == len(newer):  # nothing shows what an empty column holds
+            newer = newer.drop_columns(name)
+        elif newer[name].type != older[name].type:
+            raise InputError(
+                f"The new feature {name!r} is taken as {meaning(newer[name])}, and the known one "
+                f"as {meaning(older[name])}. Give it the same kind of values, or leave it out."
+            )
     old, new = (
         pc.binary_join_element_wise(*table.columns[:key_columns], pa.scalar("\0", TEXT))
         for table in (older, newer)

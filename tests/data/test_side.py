@@ -81,6 +81,22 @@ def test_newcomers_take_the_types_of_the_features_they_join():
         read_features(new.drop(columns="job"), "user", like=known)
 
 
+def test_joined_rows_bring_features_of_the_same_kind():
+    def with_age(user, age):
+        ages = pd.DataFrame({"user": [user], "age": [age]})
+        return rcf.load(ROWS[:1].assign(user=user), user_features=ages)
+
+    both = with_age("7", 30).union(with_age("c", None)).union(with_age("d", 40))
+    assert both.user_features["age"].to_pylist() == [30, None, 40]
+    with pytest.raises(rcf.InputError, match="'age' is taken as categories, and the known one as"):
+        both.union(with_age("e", "old"))
+
+
+def test_a_vector_is_not_taken_for_a_set():
+    with pytest.raises(rcf.InputError, match="Give each number of a vector its own column"):
+        read_features(pd.DataFrame({"item": ["x"], "vector": [[0.5, 0.25]]}), "item")
+
+
 def test_fields_band_numbers_and_flag_members():
     frame = pd.DataFrame({"item": range(100), "size": range(100), "tags": ["a|b", "b"] * 50})
     fields = Fields.of(read_features(frame, "item").drop_columns("item"), bands=4)
@@ -114,7 +130,37 @@ def test_a_repeated_pair_keeps_all_its_words_and_votes():
     found = rcf.load(rows, columns={"votes": "helpful"}).reviews
     assert found.to_pylist() == [{"row": 0, "text": "a\nb", "votes": 3}]
     assert rcf.load(rows, columns={"review": None}).reviews is None
-    assert rcf.load(ROWS.assign(review=4.5)).reviews is None
+
+
+def test_numbers_are_no_reviews(tmp_path):
+    for source in (ROWS.assign(comment=1), written(tmp_path, "user,item,comment\n7,x,1\n7,y,\n")):
+        data = rcf.load(source)
+        assert data.reviews is None
+        assert data.notes[0].endswith("Ignored column 'comment'.")
+
+
+def test_a_first_row_may_hold_a_word_that_names_reviews(tmp_path):
+    assert len(rcf.load(written(tmp_path, "ann,text\nbob,photo\n"))) == 2
+
+
+def test_only_some_shards_may_have_reviews(tmp_path):
+    written(tmp_path, "user,item\n7,x\n", "1.csv")
+    written(tmp_path, "user,item,comment\n7,y,fine\n", "2.csv")
+    written(tmp_path, "user,item\nc,y\n", "3.csv")
+    data = rcf.load(tmp_path)
+    assert len(data) == 3
+    assert data.reviews.to_pylist() == [{"row": 1, "text": "fine"}]
+
+
+def test_votes_as_people_save_them(tmp_path):
+    text = 'user,item,text,up\n7,w,a,"[1, 3]"\n7,x,a,"1,250"\n7,y,a,\n7,z,a,[]\n'
+    found = rcf.load(written(tmp_path, text), columns={"votes": "up"}).reviews
+    assert found["votes"].to_pylist() == [1, 1250, 0, 0]
+    frame = ROWS.assign(text="a", up=[[2, 3], [], None, [0, 1]])
+    found = rcf.load(frame, columns={"votes": "up"}).reviews
+    assert found["votes"].to_pylist() == [2, 0, 0, 0]
+    with pytest.raises(rcf.InputError, match="holds 'many', which is not a number of votes"):
+        rcf.load(frame.assign(up="many"), columns={"votes": "up"})
 
 
 @pytest.mark.parametrize(
