@@ -208,7 +208,8 @@ class Interactions:
     def union(self, other: "Interactions") -> Self:
         """These rows and the other pairs of `other`: new users join, new items do not.
 
-        Only the columns that both have are kept, and weights, which are 1 where they are missing.
+        Only the columns that both have are kept, and weights. Where `other` has none, its rows
+        weigh as much as the mean positive here. Where these rows have none, they weigh 1.
         """
         other = other.renumbered(self.user_ids, self.item_ids)
         other = other.take((other.item < self.shape[1]) & ~self.has_pairs(other))
@@ -220,8 +221,10 @@ class Interactions:
             unrated = np.full(len(other), self.min_rating, np.float32)
             joined["rating"] = np.concatenate([self.rating, unrated])
         if self.weight is not None or other.weight is not None:
-            weights = (np.ones(len(x)) if x.weight is None else x.weight for x in (self, other))
-            joined["weight"] = np.concatenate(list(weights), dtype=np.float32)
+            own = np.ones(len(self)) if self.weight is None else self.weight
+            usual = counted.mean(dtype=float) if len(counted := own[self.is_positive]) else 1
+            theirs = np.full(len(other), usual) if other.weight is None else other.weight
+            joined["weight"] = np.concatenate([own, theirs], dtype=np.float32)
         side = self.side if other.side is self.side else self.side.updated(other.own_side)
         both = self.replace(**joined, user_ids=other.user_ids, side=side)
         return both.take(np.argsort(both.pair_keys, kind="stable"))

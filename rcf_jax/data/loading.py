@@ -25,6 +25,8 @@ from rcf_jax.data.titles import read_titles, with_titles
 from rcf_jax.errors import InputError, unknown_name
 from rcf_jax.settings import name_and_settings
 
+_EVEN_SHARE = 0.2
+
 
 def load(
     source: Any = "synthetic",
@@ -101,7 +103,19 @@ def load(
         data = with_titles(data, listed)
     for note in data.notes:
         logging.getLogger("rcf_jax").info("%s", note)
+    _warn_of_uneven_weights(data)
     return data
+
+
+def _warn_of_uneven_weights(data: Interactions) -> None:
+    """By Kish's effective sample size, since a few heavy rows drown out all the others."""
+    if data.weight is None or not len(weights := data.weighted.data):
+        return
+    if (worth := len(weights) / (weights**2).mean(dtype=float)) < _EVEN_SHARE * len(weights):
+        logging.getLogger("rcf_jax").warning(
+            f"The weights are so uneven that the {len(weights):,} rows count as {worth:,.0f} of "
+            "equal weight, which harms most methods. Cap them, or take their logarithm."
+        )
 
 
 def _check_options(duplicates: str, drop_below: Any, *min_rows: Any) -> None:
