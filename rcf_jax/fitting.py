@@ -290,11 +290,9 @@ def _roles(
     unmasked = validation.take(~history.has_pairs(validation))
     if data.has_pairs(unmasked).any() or (len(validation) and not len(unmasked)):
         raise InputError("The validation rows are among the training rows. Fit on split.train.")
-    return (
-        data,
-        validation,
-        data.union(history).union(validation) if final is None and refit else final,
-    )
+    if final is None and refit:
+        final = data.union(history).union(validation.originals or validation)
+    return data, validation, final
 
 
 def _climb(method: Method, name: str, step: float, score: Callable[[Method], float]) -> Method:

@@ -28,11 +28,11 @@ def best_weights(blend: Blend, params: Params, judge: Judge) -> tuple[float, ...
     starts = [(_SHARES_PER_MEMBER,) * count, *map(tuple, total * np.eye(count, dtype=int))]
     scorers = [blend.replace(weights=start).scorer(params) for start in starts]
     if not isinstance(task, RankingTask):
-        pairs = task.targets
+        scores = np.stack([task.predictions(alone) for alone in scorers[1:]])
     else:
         pairs = _listed(task, scorers) if task.candidates is None else task.candidates
         judge = Judge(dataclasses.replace(task, candidates=pairs))
-    scores = np.stack([alone.score_pairs(task.request, pairs) for alone in scorers[1:]])
+        scores = np.stack([alone.score_pairs(task.request, pairs) for alone in scorers[1:]])
 
     @functools.cache
     def worth(shares: Shares) -> float:

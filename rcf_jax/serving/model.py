@@ -17,6 +17,7 @@ from rcf_jax.files import PathLike
 from rcf_jax.kernels.rows import own_rows, power_of_two
 from rcf_jax.kernels.scoring import Request, Scorer
 from rcf_jax.kernels.selection import Lists
+from rcf_jax.methods import content
 from rcf_jax.methods.method import Method
 from rcf_jax.methods.popular import Popular, count_users
 from rcf_jax.methods.rating import RatingScorer
@@ -233,7 +234,7 @@ class Model:
         return tastes.table(self.method, self.params, self.history, who, self.recommend, k, at_most)
 
     def _knowing(self, history: Interactions) -> "Model":
-        params = newcomers.covering(self.method, self.params, history)
+        params = content.covering(self.method, self.params, history)
         return dataclasses.replace(self, params=params, history=history)
 
     def _with_listed(self, *sides: str) -> "Model":
@@ -257,7 +258,7 @@ class Model:
         lists = self.ranker.top_k(request, length)
         # With no positive there is nothing to personalise from, and many scores would be all zero.
         blank = np.flatnonzero(np.diff(request.history.indptr) == 0)
-        blank = blank[~newcomers.is_described(self.params, request.users[blank])]
+        blank = blank[~newcomers.has_features(self.method, self.params, request.users[blank])]
         if len(blank) and not self.method.predicts_ratings:
             seen = None if request.excluded is None else request.excluded[blank]
             others = request._replace(
