@@ -37,12 +37,14 @@ class HeldOut(Interactions):
         is_test: Lets `fit` refuse to validate on them.
         cold: What the protocol made new to a model: all of their users, all of their items, or
             the ids of some rows.
+        originals: In that last case, the rows under their own ids, for a refit to learn from.
     """
 
     history: Interactions
     negatives: Interactions | None = None
     is_test: bool = False
     cold: Literal["users", "items", "rows"] | None = None
+    originals: Interactions | None = None
 
     @classmethod
     def of(
@@ -313,7 +315,8 @@ def _cold_rows(data: Interactions, rng: np.random.Generator, shares: _Shares) ->
     if not shares.cold:
         return parts
     validation = cold.with_twins(parts.validation, shares.cold, "new in validation", rng)
-    # A refit may learn validation's twins, so the test's must have other numbers.
+    validation = validation.replace(originals=parts.validation)
+    # A model may be told validation's twins, so the test's must have other numbers.
     test = parts.test.replace(user_ids=validation.user_ids, item_ids=validation.item_ids)
     test = cold.with_twins(test, shares.cold, "new", rng)
     validation, test = (held.replace(cold="rows") for held in (validation, test))

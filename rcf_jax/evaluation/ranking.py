@@ -12,6 +12,7 @@ from rcf_jax.data.splits import HeldOut
 from rcf_jax.errors import InputError
 from rcf_jax.kernels.scoring import Request, Scorer
 from rcf_jax.kernels.selection import Lists
+from rcf_jax.methods.blend import Blend
 from rcf_jax.methods.content import feature_sides
 from rcf_jax.methods.method import Method
 
@@ -100,7 +101,10 @@ def require_rankable(method: Method, held: HeldOut) -> None:
             f"{method.name} can find only items that it was trained on, and cold_items tests the "
             "others. Use accm, or another protocol."
         )
-    if method.is_personalised and "user" not in feature_sides(method):
+    if isinstance(method, Blend):
+        for member in method.members_for(held.history):
+            require_rankable(member, held)
+    elif method.is_personalised and "user" not in feature_sides(method):
         raise InputError(
             f"{method.name} needs a history, and the users of cold_users have none. Use popular, "
             "accm, or multvae with user_features=true, or else the protocol held_out_users."

@@ -43,9 +43,12 @@ class RatingTask:
 
     def errors(self, scorer: Scorer) -> np.ndarray:
         """Each prediction less its rating, user by user."""
+        return self.predictions(scorer) - self.targets.data
+
+    def predictions(self, scorer: Scorer) -> np.ndarray:
         request = self.request
         if isinstance(scorer, ContentScorer) and self.held.shape != self.held.history.shape:
             scorer, history = scorer.widened(self.held), request.history.copy()
             history.resize(self.targets.shape)
             request = request._replace(history=history)
-        return scorer.score_pairs(request, self.targets) - self.targets.data
+        return scorer.score_pairs(request, self.targets)

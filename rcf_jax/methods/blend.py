@@ -1,14 +1,20 @@
 """A weighted sum of other methods' scores."""
 
+import dataclasses
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
+import numpy as np
+from scipy import sparse
+
+from rcf_jax.data.cold import SIDES
 from rcf_jax.data.interactions import Interactions
 from rcf_jax.errors import InputError
 from rcf_jax.kernels import blending
 from rcf_jax.kernels.attribution import Attributor
-from rcf_jax.kernels.scoring import Scorer
+from rcf_jax.kernels.scoring import BlockScorer, Request, Scorer
+from rcf_jax.methods import content
 from rcf_jax.methods.grades import CurvedScorer
 from rcf_jax.methods.method import METHODS, Method, Remark, method_of, register
 from rcf_jax.methods.rating import RatingScorer
@@ -31,7 +37,7 @@ def _equal_weights(blend: "Blend", _: Interactions) -> tuple[float, ...]:
 
 
 @register("blend")
-class Blend(Method):
+class Blend(content.ContentMethod):
     """Σ wₘ·sₘ / Σ wₘ over its members. Ranking scores are first standardised for each user.
 
     The trainer fits each member just as it would alone, and then chooses the weights.
@@ -91,7 +97,34 @@ class Blend(Method):
         whole = list(map(_row_scorer, members, scorers))
         if not self.predicts_ratings:
             return blending.standardised_sum(whole, weights)
-        return RatingScorer(scorers[0].baseline, blending.plain_sum(whole, weights))
+        baseline = max((each.baseline for each in scorers), key=lambda each: len(each.item_bias))
+        total = blending.plain_sum(whole, weights)
+        if any(len(each.baseline.item_bias) < len(baseline.item_bias) for each in scorers):
+            total = _Uneven(total.scores, total.items, terms=[*zip(weights, scorers, strict=True)])
+        if not self.feature_sides:
+            return RatingScorer(baseline, total)
+        return content.ContentScorer(
+            baseline, total, widened=lambda data: self.scorer(self.covering(params, data))
+        )
+
+    @property
+    def feature_sides(self) -> tuple[str, ...]:
+        """Those that a member with some weight reads."""
+        members = () if is_open(self.members) else self.members
+        weights = [1] * len(members) if is_open(self.weights) else self.weights
+        read = [content.feature_sides(x) for x, w in zip(members, weights, strict=False) if w]
+        return tuple(side for side in SIDES if any(side in sides for sides in read))
+
+    def covering(self, params: Params, data: Interactions) -> Params:
+        return params | {
+            label: content.covering(member, params[label], data)
+            for label, member in self.by_label.items()
+            if content.feature_sides(member)
+        }
+
+    def reader(self, params: Params, side: str) -> Params:
+        found = (content.reader(member, own, side) for _, member, own in self._used(params))
+        return next(filter(None, found))
 
     def attributor(self, params: Params, history: Interactions) -> Attributor:
         used = self._used(params)
@@ -121,6 +154,21 @@ class Blend(Method):
             for weight, (label, member) in zip(self.weights, self.by_label.items(), strict=True)
             if weight
         ]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class _Uneven(BlockScorer):
+    """For pairs with items that only some members know. The others give their bias estimate."""
+
+    terms: Sequence[tuple[float, RatingScorer]] = ()
+
+    def score_pairs(self, request: Request, pairs: sparse.csr_array) -> np.ndarray:
+        total = np.zeros(pairs.nnz, np.float32)
+        for weight, scorer in self.terms:
+            unbounded = scorer.baseline._replace(low=-np.inf, high=np.inf)
+            told = request._replace(history=request.history[:, : len(unbounded.item_bias)])
+            total += weight * RatingScorer(unbounded, scorer.unclipped).score_pairs(told, pairs)
+        return total
 
 
 def _members_of(given: Any) -> tuple[Method, ...]:

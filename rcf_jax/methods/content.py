@@ -33,6 +33,10 @@ class ContentMethod(Method):
     def covering(self, params: Params, data: Interactions) -> Params:
         """The parameters for the ids and features of `data`, whose ids begin with their own."""
 
+    def reader(self, params: Params, side: str) -> Params:
+        """The part of the parameters that holds the fields of one of its `feature_sides`."""
+        return params
+
     @property
     def saved_side(self) -> tuple[str, ...]:
         return tuple(f"{side}_features" for side in self.feature_sides)
@@ -65,6 +69,17 @@ class ContentScorer(RatingScorer):
 
 def feature_sides(method: Method) -> tuple[str, ...]:
     return method.feature_sides if isinstance(method, ContentMethod) else ()
+
+
+def covering(method: Method, params: Params, data: Interactions) -> Params:
+    return method.covering(params, data) if isinstance(method, ContentMethod) else params
+
+
+def reader(method: Method, params: Params, side: str) -> Params | None:
+    """None if the method reads no features of that side."""
+    if isinstance(method, ContentMethod) and side in method.feature_sides:
+        return method.reader(params, side)
+    return None
 
 
 def kept_fields(params: Params, side: str) -> Fields:

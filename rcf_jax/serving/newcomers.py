@@ -17,6 +17,7 @@ from rcf_jax.errors import InputError, some_of
 from rcf_jax.kernels.rows import own
 from rcf_jax.methods import content
 from rcf_jax.methods.accm import ACCM
+from rcf_jax.methods.blend import Blend
 from rcf_jax.methods.method import Method
 from rcf_jax.objectives.losses import Params
 
@@ -32,14 +33,16 @@ def with_features(
     for side, source in zip(cold.SIDES, (users, items), strict=True):
         if source is None:
             continue
-        if side not in content.feature_sides(method):
+        if (reader := content.reader(method, params, side)) is None:
             raise InputError(
                 f"This {method.name} model takes no features of new {side}s. Fit {_READERS[side]}, "
                 f"on data that has {side} features."
             )
+        if side == "item" and isinstance(method, Blend):
+            raise InputError("A blend cannot add items to its catalogue. Fit accm on its own.")
         name = f"{side}_features"
         table = read_features(source, side, encoding, like=getattr(history.side, name))
-        _report_unseen(params, side, table)
+        _report_unseen(reader, side, table)
         history = history.replace(side=history.side.updated(SideData(**{name: table})))
         history = _joined(history, side, table)
     return history
@@ -53,13 +56,10 @@ def with_listed(method: Method, history: Interactions, sides: Sequence[str]) -> 
     return history
 
 
-def covering(method: Method, params: Params, history: Interactions) -> Params:
-    return method.covering(params, history) if isinstance(method, content.ContentMethod) else params
-
-
-def is_described(params: Params, users: np.ndarray) -> np.ndarray:
+def has_features(method: Method, params: Params, users: np.ndarray) -> np.ndarray:
     """Of each user, whether the model reads some feature of theirs."""
-    return own(np.asarray(params.get("described_users", [False])), users)
+    reader = content.reader(method, params, "user") or {"described_users": [False]}
+    return own(np.asarray(reader["described_users"]), users)
 
 
 def attention(

@@ -237,6 +237,48 @@ def test_multvae_serves_a_user_from_features_alone(data, tmp_path):
     assert model.explain("a", 2).items.empty
 
 
+def test_a_blend_serves_new_ids_as_its_members_would(data, tmp_path):
+    split = rcf.split(data, "cold_rows")
+    members = ["bias", {"model": "accm", "dim": 8, "penalty": 0.02, "batch_size": 128}]
+    fit("blend", split.train, members=members, weights=(1, 3)).save(tmp_path)
+    blend, bias, accm = rcf.restore(tmp_path), fit("bias", split.train), fit("accm", split.train)
+    pairs = [201, 201, 5, 5, "a"], [102, 7, 101, 7, 100]
+    blend, accm = (x.with_features(user_table(["a"], [1])) for x in (blend, accm))
+    expected = (bias.predict(*pairs) + 3 * accm.predict(*pairs)) / 4
+    np.testing.assert_allclose(blend.predict(*pairs), expected, 1e-5)
+    assert (blend.recommend(201)["item"].astype(int) % 3 == 0).all()
+    with pytest.raises(rcf.InputError, match="cannot add items"):
+        blend.with_features(items=item_table(["x"], [0]))
+
+    only_new = split.test.take((split.test.user >= USERS) & (split.test.item >= ITEMS))
+    tested = dataclasses.replace(split, test=only_new)
+    chosen = fit("blend", split.train, members=members, validation=split.validation)
+    assert rmse(chosen, tested) < 0.8 * rmse(bias, tested)
+    weighed = (
+        dataclasses.replace(chosen, method=chosen.method.replace(weights=(1 - x, x)))
+        for x in (0.75, 0.875, 1)
+    )
+    best = min(rcf.evaluate(x, split, on="validation").summary["rmse"] for x in weighed)
+    assert chosen.training["validation"] <= best + 1e-6
+
+
+def test_a_blend_that_ranks_serves_a_user_from_features_alone(data):
+    liked = data.take(data.user % 3 == data.item % 3)
+    members = ["ease", {"model": "multvae", "user_features": True, "latent": 8}]
+    blend = fit("blend", liked, members=members).with_features(user_table(["a"], [2]))
+    for user, genre in (("a", 2), (201, 0), (202, 1)):
+        assert (blend.recommend(user)["item"].astype(int) % 3 == genre).all()
+    split = rcf.split(liked, "cold_users")
+    with pytest.raises(rcf.InputError, match="ease needs a history"):
+        fit("blend", split.train, members=members, validation=split.validation)
+
+
+def test_a_refit_under_cold_rows_learns_the_rows_under_their_own_ids(data):
+    split = rcf.split(data, "cold_rows")
+    model = fit("bias", split.train, validation=split.validation, refit=True)
+    assert model.history.to_frame().equals(split.train_and_validation.to_frame())
+
+
 def test_multvae_ignores_features_unless_asked(data, same_weights):
     bare = data.replace(side=type(data.side)())
     same_weights(*(fit("multvae", rows, latent=8, epochs=1).params for rows in (data, bare)))
