@@ -1,6 +1,7 @@
 """Accuracy by group of users, after Ekstrand et al. (FAT* 2018)."""
 
 import collections
+import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -15,9 +16,10 @@ from rcf_jax.metrics import rating, significance
 
 ACTIVITY, MISSING, OTHERS = "activity", "(missing)", "(others)"
 COLUMNS = ("attribute", "group", "users", "mean", "margin", "gap", "p_holm")
-MIN_USERS = 10  # a smaller group's mean is mostly chance, and would set every gap
+MIN_USERS = 10  # a smaller group's mean is mostly chance, and tells of single people
 
-_BANDS, _MAX_GROUPS, _MAX_MEMBERS = 4, 24, 8
+_BANDS, _MAX_GROUPS, _MAX_MEMBERS = 4, 25, 8
+_YES = 2  # the code of a set that has the member
 
 
 class Grouping(NamedTuple):
@@ -57,27 +59,38 @@ def activity_gap(values: Any, rows: Any) -> float:
 
 
 def by_attributes(users: pd.Series, features: pa.Table) -> Iterator[Grouping]:
-    """`features` has the ids first. Of a set, only the commonest members divide the users."""
+    """`features` has the ids first. No label holds a value that only a few users have."""
     own = features.remove_column(0).take(pc.index_in(pa.array(users, TEXT), features[0]))
-    fields = Fields.of(own, _BANDS + 1)
+    own = pa.table(list(map(_rounded, own.columns)), own.column_names)
+    fields, members = Fields.of(own, _BANDS + 1), collections.defaultdict(list)
     columns = list(zip(fields.fields, fields.names, fields.codes(own).T, strict=True))
-    members = collections.defaultdict(list)
-    for field, _, _ in sorted(columns, key=lambda column: -np.sum(column[2] == 2)):
-        members[field.column].append(field.member)
+    for field, _, codes in sorted(columns, key=lambda column: -np.sum(column[2] == _YES)):
+        if field.member is None or np.sum(codes == _YES) >= MIN_USERS:
+            members[field.column].append(field.member)
     for field, name, codes in columns:
         if field.member in members[field.column][:_MAX_MEMBERS]:
             name = f"{name} (attribute)" if name == ACTIVITY else name
             yield _grouping(name, field, codes, own[field.column].is_null().to_numpy())
 
 
+def _rounded(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Numbers to a hundredth of their spread or more, or bands would end on someone's postcode."""
+    if not pa.types.is_floating(cells.type) or pc.count_distinct(cells).as_py() <= _MAX_GROUPS:
+        return cells
+    spread = np.ptp(np.quantile(pc.unique(cells).drop_null().to_numpy(), [0.25, 0.75]))
+    return pc.round(cells, 1 - int(np.floor(np.log10(spread))))
+
+
 def _grouping(name: str, field: Field, codes: np.ndarray, is_missing: np.ndarray) -> Grouping:
     sizes = np.bincount(codes, minlength=len(field.levels) + 1)[1:]
-    if field.edges is None and len(sizes) > _MAX_GROUPS:
-        commonest = np.argsort(-sizes, kind="stable")[:_MAX_GROUPS]
-        codes = np.where(np.isin(codes - 1, commonest[sizes[commonest] >= MIN_USERS]), codes, 0)
-    codes = np.where(codes > 0, codes - 1, len(field.levels) + is_missing)
+    commonest = np.argsort(-sizes, kind="stable")[:_MAX_GROUPS]
+    is_named = np.isin(codes - 1, commonest[sizes[commonest] >= MIN_USERS])
+    codes = np.where(is_named, codes - 1, len(field.levels) + is_missing)
     present, codes = np.unique(codes, return_inverse=True)
     labels = [*field.levels, OTHERS, MISSING]
+    if field.edges:  # the lowest and the highest value are one person's each
+        labels[0] = re.sub(".* to ", "up to ", labels[0])
+        labels[-3] = re.sub(" to .*", " and over", labels[-3])
     return Grouping(name, [labels[code] for code in present], codes)
 
 
@@ -108,7 +121,8 @@ def audit(per_user: pd.DataFrame, metric: str, features: pa.Table | None) -> pd.
         found = [estimate(grouping.codes == code) for code in range(len(grouping.labels))]
         gap = grouping.gap(np.array([each.mean for each in found]))
         for label, size, each in zip(grouping.labels, grouping.sizes, found, strict=True):
-            rows.append((grouping.attribute, label, size, each.mean, each.margin, gap, p_value))
+            figures = (each.mean, each.margin) if size >= MIN_USERS else (np.nan, np.nan)
+            rows.append((grouping.attribute, label, size, *figures, gap, p_value))
     return pd.DataFrame(rows, columns=COLUMNS)
 
 

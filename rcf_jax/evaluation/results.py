@@ -55,7 +55,8 @@ class Result:
         Returns:
             `attribute`, `group`, `users`, the `mean`, and half its 95 % interval as `margin`. Then,
             alike for all groups of an attribute, the `gap` from the highest to the lowest, and
-            `p_holm` of the Kruskal-Wallis test, corrected for the number of attributes.
+            `p_holm` of the Kruskal-Wallis test, corrected for the number of attributes. A group of
+            fewer than ten users has NaN as its mean.
         """
         known = [name for name in self.summary if name in self.per_user]
         if metric is not None and metric not in known:

@@ -13,8 +13,9 @@ if TYPE_CHECKING:
 
 GROUPS_LEGEND = (
     "Mean ± half the 95 % interval over users. The gap is the highest mean less the lowest, and p "
-    "is from the Kruskal-Wallis test under Holm's correction for the number of attributes. Both "
-    f"leave out groups of fewer than {groups.MIN_USERS} users."
+    "is from the Kruskal-Wallis test under Holm's correction for the number of attributes. "
+    f"Values that fewer than {groups.MIN_USERS} users have are pooled as {groups.OTHERS}, and a "
+    "group that small has no figure."
 )
 EXPOSURE_LEGEND = (
     "A Gini is over the whole catalogue, and 0 if all items are listed equally. Exposure weighs a "
@@ -39,7 +40,9 @@ def by_group(record: dict[str, Any], at_most: int | None = None) -> summary.Grid
     title = summary.metric_title(record["fairness"]["metric"])
     grid = [["Attribute", "Group", "Users", title, "Gap", "p"]]
     frame = pd.DataFrame(record["fairness"]["groups"], columns=groups.COLUMNS)
-    for name, rows in frame.astype({"margin": float}).groupby("attribute", sort=False):
+    for name, rows in frame.astype({"mean": float, "margin": float}).groupby(
+        "attribute", sort=False
+    ):
         if at_most and len(rows) > at_most:
             name = f"{name} (ends of {len(rows)})"
             rows = rows[rows["users"] >= groups.MIN_USERS].sort_values("mean").iloc[[-1, 0]]

@@ -2,10 +2,12 @@ import json
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from scipy import stats
 
 import rcf_jax as rcf
+from rcf_jax.evaluation import groups
 from rcf_jax.metrics import exposure
 from rcf_jax.reports import terminal
 
@@ -53,7 +55,29 @@ def test_groups_agree_with_pandas_and_scipy(model, holdout, people):
 
     labels = found.groupby("attribute")["group"].agg(list)
     assert labels["town"] == ["big", "(others)", "(missing)"]
-    assert len(labels["height"]) == 6 and labels["height"][4].endswith(" to 399")
+    assert len(labels["height"]) == 6 and labels["height"][4].endswith(" and over")
+
+
+@pytest.mark.parametrize("count", [3, 20, 60])
+def test_nothing_of_a_few_people_is_reported(count):
+    """Each column has two large groups, so that it is reported, and `count` people on their own."""
+    number = np.arange(100)
+    phones = 4155550123.0 + 1_234_567 * number
+    alone = [f"person{x}@example.org" for x in range(count)]
+    features = {
+        "user": number.astype(str),
+        "mail": alone + ["shared", None] * 50,
+        "contacts": [[x] for x in alone] + [["shared"], [], None] * 34,
+        "phone": [*phones[:count], *[0.0, None] * 50],
+    }
+    features = pa.table({name: cells[:100] for name, cells in features.items()})
+    per_user = pd.DataFrame({"user": number.astype(str), "ndcg": number / 100})
+    found = groups.audit(per_user, "ndcg", features)
+    assert found["attribute"].unique().tolist() == ["mail", "contacts: shared", "phone"]
+    assert (found.groupby("attribute")["users"].sum() == 100).all()
+    assert found["mean"].isna().equals(found["users"] < 10)
+    text = found.to_csv()
+    assert "@" not in text and not any(f"{phone:.0f}" in text for phone in phones)
 
 
 def test_a_planted_gap_is_found_and_corrected_for_the_attributes(model, holdout, people):
