@@ -66,6 +66,9 @@ def toy() -> Iterator[Row]:
     counts = train.positives.sum(axis=0)[:, None]
     by_counts = FactorScorer(lambda rows: np.ones((len(rows.user), 1), np.float32), counts)
     yield Row("popular", timing, more={"found": f"AUC {_auc(by_counts, split):.4f}"})
+    listing = {"efm": model, "popular": timing.result, "itemknn": fit("itemknn")}
+    hits = (f"{name} {_hit_rate(each, split.test):.1%}" for name, each in listing.items())
+    yield Row("HR@10", ours, more={"found": ", ".join(hits)})
 
 
 def instruments() -> Iterator[Row]:
@@ -135,6 +138,13 @@ def _auc(scorer: FactorScorer, split: rcf.Split) -> float:
         shares = (scores[row] < wanted[:, None]).sum(axis=1) / np.isfinite(scores).sum(axis=1)[row]
         by_user.append(np.bincount(row, shares) / np.bincount(row))
     return float(np.concatenate(by_user).mean())
+
+
+def _hit_rate(model: rcf.Model, test: rcf.Interactions) -> float:
+    """The share of the test's users who have a test item in their top ten."""
+    pairs = test.to_frame()[["user", "item"]]
+    users = pairs["user"].unique()
+    return model.recommend(users, 10).merge(pairs)["user"].nunique() / len(users)
 
 
 def _remarks(model: rcf.Model, test: rcf.Interactions) -> str:
