@@ -87,7 +87,8 @@ def tuples_of(data: Interactions) -> pa.Table:
         return data.aspects
     assert data.reviews is not None
     reviews = data.reviews.filter(data.is_positive[data.reviews["row"].to_numpy()])
-    rows = reviews["row"].to_numpy()
+    if not len(rows := reviews["row"].to_numpy()):
+        raise InputError(f"No training row of {data.name} has a review. Give more of them.")
     found = extraction.extract(reviews["text"], data.require_ratings("Finding aspects")[rows])
     return found.set_column(0, "row", [rows[found["row"].to_numpy()]])
 

@@ -187,6 +187,9 @@ def test_refusals(model, said):
     for text in ("Der Klang ist gut", "?"):
         with pytest.raises(rcf.InputError, match="reviews in English"):
             fit(rcf.load(said[["user", "item", "rating"]].assign(review=text)))
+    reviewed = rcf.load(said[["user", "item", "rating"]].assign(review="The sound is good"))
+    with pytest.raises(rcf.InputError, match="No training row of data has a review"):
+        fit(reviewed.take(reviewed.user > 0).replace(side=reviewed.take(slice(1)).own_side))
     for pair, message in (((0, "new"), "Unknown item 'new'"), (([0, 1], 0), "takes one user")):
         with pytest.raises(rcf.InputError, match=message):
             model.aspects(*pair)
