@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -152,7 +153,7 @@ class Explainer:
             sentence = (
                 f"Nothing in the history {'raised' if terms.any() else 'moved'} the {subject}."
             )
-        return " ".join([sentence, *(remark.text for remark in remarks)])
+        return printable(" ".join([sentence, *(remark.text for remark in remarks)]))
 
     @functools.cached_property
     def _attributor(self) -> attribution.Attributor:
@@ -164,6 +165,11 @@ class Explainer:
         ids, titles = self.history.item_ids.tolist(), self.history.titles
         pairs = itertools.zip_longest(ids, [] if titles is None else titles.to_pylist())
         return [f"“{title}”" if title else f"item {name}" for name, title in pairs]
+
+
+def printable(text: str) -> str:
+    """`text` on one line, and without what a terminal would obey."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text)
 
 
 def strongest_of(terms: np.ndarray, count: int) -> list[np.ndarray]:

@@ -254,6 +254,13 @@ def test_cited_ids_are_safe_in_csv_and_exact_in_json(pairs):
     assert (row["cited_1"], row["cited_2"]) == ("=1+1", None)
 
 
+def test_a_sentence_is_one_line_that_no_terminal_obeys():
+    rows = {"user": ["a", "a", "b"], "item": ["x", "y", "x"], "title": ["X\x1b[2J", "Y\nZ", None]}
+    why = fit("itemknn", rcf.load(pd.DataFrame(rows))).explain("b", "y")
+    assert why.text == "The score of “Y Z” was raised most by “X [2J”."
+    assert why.items["title"].tolist() == ["X\x1b[2J"]
+
+
 def test_a_blend_of_ratings_cites_the_weighted_mean_of_its_members_terms(data):
     members = [fit(name, data) for name in ("bias", "item_pearson")]
     blend = fit("blend", data, members=[each.method for each in members], weights=(1, 3))
