@@ -78,7 +78,8 @@ def _rounded(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     if not pa.types.is_floating(cells.type) or pc.count_distinct(cells).as_py() <= _MAX_GROUPS:
         return cells
     spread = np.ptp(np.quantile(pc.unique(cells).drop_null().to_numpy(), [0.25, 0.75]))
-    return pc.round(cells, 1 - int(np.floor(np.log10(spread))))
+    values = cells.to_numpy().round(1 - int(np.floor(np.log10(spread))))
+    return pa.chunked_array([pa.array(values + 0.0, from_pandas=True)])  # no label says −0
 
 
 def _grouping(name: str, field: Field, codes: np.ndarray, is_missing: np.ndarray) -> Grouping:

@@ -11,6 +11,7 @@ from rcf_jax import files
 from rcf_jax.data.splits import Split
 from rcf_jax.errors import InputError
 from rcf_jax.evaluation import results
+from rcf_jax.evaluation.ranking import require_rankable
 from rcf_jax.fitting import Trainer
 from rcf_jax.methods.method import Method, method_of
 from rcf_jax.reports import page, summary
@@ -82,6 +83,8 @@ def run(
     results.checked_cutoffs(cutoffs)
     method.suited_to(split.train).phases(split.train)
     results.require_targets(method, results.true_targets(split.test), split.protocol)
+    if cutoffs is not None:
+        require_rankable(method, split.test)
     job = jobs.identity(method, split, trainer.seed, refit, code)
     rule = None if rerank is None else rule_of(rerank, {})
     if rule:

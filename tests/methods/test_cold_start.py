@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import rcf_jax as rcf
+from rcf_jax.evaluation.rating import RatingTask
 from rcf_jax.networks import content
 from rcf_jax.studies.attending import content_weights
 
@@ -65,9 +66,10 @@ def test_features_beat_the_bias_estimate_on_new_ids(data, protocol):
     assert model.training["validation"] == pytest.approx(
         rcf.evaluate(model, split, on="validation").summary["rmse"]
     )
-    for _, weights in content_weights(model, split).groupby("side"):
-        is_new = weights["ratings"] == "new"
-        if protocol == "cold_rows":  # the others have new ids or known ones on a side, not both
+    if protocol == "cold_rows":  # the others have new ids or known ones on a side, not both
+        for side in ("user", "item"):
+            weights = content_weights(model, split).query(f"side == '{side}'")
+            is_new = weights["ratings"] == "new"
             assert weights["weight"][is_new].mean() > weights["weight"][~is_new].mean() + 0.05
 
 
@@ -84,6 +86,16 @@ def test_the_test_of_cold_rows_is_what_newcomers_would_be_served(data):
     served = model.with_features(side.user_features.to_pandas(), side.item_features.to_pandas())
     errors = served.predict(rows["user"], rows["item"]) - rows["rating"]
     assert rmse(model, split) == pytest.approx(np.sqrt(np.mean(errors**2)), 1e-5)
+
+
+def test_a_twin_has_nothing_of_its_original_but_the_features(data):
+    """Ids of one kind differ much in their ratings, yet their twins must be predicted alike."""
+    split = rcf.split(data, "cold_rows")
+    test, task = split.test, RatingTask.of(split.test)
+    found = task.predictions(fit("accm", split.train_and_validation).scorer)
+    rows = test.to_frame().assign(found=found)[(test.user >= USERS) & (test.item >= ITEMS)]
+    kinds = [rows[side].str.split().str[0].astype(int) % 3 for side in ("user", "item")]
+    assert len(rows) > 50 and rows.groupby(kinds)["found"].agg(np.ptp).max() < 1e-4
 
 
 def test_newcomers_are_served_from_features_alone(model, tmp_path):
@@ -221,6 +233,12 @@ def test_a_ranking_that_would_say_nothing_is_refused(data, name, protocol, messa
     untrained = dataclasses.replace(fit("popular", split.train), method=rcf.METHODS[name]())
     with pytest.raises(rcf.InputError, match=message):
         rcf.evaluate(untrained, split)
+
+
+def test_cutoffs_under_cold_rows_are_refused_before_training(data, tmp_path, trainings):
+    with pytest.raises(rcf.InputError, match="only predicted ratings"):
+        rcf.run("bias", rcf.split(data, "cold_rows"), tmp_path, cutoffs=10)
+    assert not trainings
 
 
 def test_multvae_serves_a_user_from_features_alone(data, tmp_path):
