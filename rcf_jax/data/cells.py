@@ -58,6 +58,14 @@ def parse_values(column: Column, role: str) -> np.ndarray:
     return values
 
 
+def parse_any(column: Column) -> pa.ChunkedArray:
+    """Cells of any plain type, written out."""
+    try:
+        return column.cells.cast(pa.large_string())
+    except pa.ArrowException:
+        raise column.error(0, "text or a number", "Correct or remove that column.") from None
+
+
 def parse_prose(column: Column) -> pa.ChunkedArray:
     """The cells if they are text. Numbers and nested values are no one's words, and are null."""
     cells = _plain(column.cells)

@@ -1,5 +1,6 @@
 """Reading what is known of users or of items: categories, numbers and sets."""
 
+import contextlib
 import dataclasses
 import functools
 import re
@@ -129,14 +130,12 @@ def _typed(parts: list[Column], header: str, wanted: pa.DataType | None) -> pa.C
 def _text(column: Column, separator: str) -> pa.ChunkedArray:
     """Trimmed, with null for an empty cell and with lists written out."""
     values = column.cells
-    try:
-        if pa.types.is_list(values.type) or pa.types.is_large_list(values.type):
-            if pa.types.is_floating(values.type.value_type):  # each would be a member of a set
-                raise column.error(0, "a set", "Give each number of a vector its own column.")
+    if pa.types.is_list(values.type) or pa.types.is_large_list(values.type):
+        if pa.types.is_floating(values.type.value_type):  # each would be a member of a set
+            raise column.error(0, "a set", "Give each number of a vector its own column.")
+        with contextlib.suppress(pa.ArrowException):  # what stays nested is refused below
             values = pc.binary_join(values.cast(pa.list_(TEXT)), pa.scalar(separator, TEXT))
-        text = pc.utf8_trim_whitespace(values.cast(TEXT))
-    except pa.ArrowException:
-        raise column.error(0, "text, a number or a list", "Leave that column out.") from None
+    text = pc.utf8_trim_whitespace(cells.parse_any(dataclasses.replace(column, cells=values)))
     return pc.if_else(pc.equal(text, ""), None, text)
 
 

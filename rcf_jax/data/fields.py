@@ -99,6 +99,7 @@ def _banded(name: str, values: np.ndarray, bands: int) -> Field:
     lows = distinct = np.unique(values)
     if len(distinct) > _FEW_VALUES:
         lows = np.unique(np.quantile(values, np.arange(bands) / bands, method="lower"))
+        lows = lows if len(lows) > 1 else distinct[:2]  # nearly all ids have the lowest value
     highs = distinct[np.searchsorted(distinct, np.r_[lows[1:], np.inf][: len(lows)]) - 1]
     labels = [
         f"{low:.10g}" if low == high else f"{low:.10g} to {high:.10g}"

@@ -23,7 +23,7 @@ _NAMES = {
     "polarity": ("polarity", "sentiment"),
 }
 _SIGNS = {"positive": "1", "neutral": "0", "negative": "-1"}
-_TUPLE = re.compile(r'[,;\t]\s*"?[^\W\d][^,;\t:]*:[^,;\t:]*:[-+]?\d')
+_TUPLE = re.compile(r'[,;\t]\s*"?[^\W\d][^,;\t:]*:[^,;\t:]*:[-+]?\d(?!\d)')
 
 
 def reviews_of(
@@ -92,7 +92,7 @@ def _aspects(table: Table) -> pa.Table:
 
 
 def _polarities(column: Column) -> np.ndarray:
-    text = pc.utf8_lower(column.cells.cast(TEXT))
+    text = pc.utf8_lower(cells.parse_any(column))
     signs = pa.array(_SIGNS.values(), TEXT).take(pc.index_in(text, pa.array(_SIGNS, TEXT)))
     values = cells.parse_numbers(Column(column.table, column.position, pc.coalesce(signs, text)))
     cells.require(column, np.abs(values) <= 1, "a polarity from -1 to 1")

@@ -38,7 +38,7 @@ def by_gradient(scorer: Scorer) -> Attributor:
     slopes_of, height = functools.partial(_slopes, scorer, table), _WIDE_ROWS if is_wide else _ROWS
 
     def attribute(request: Request, targets: np.ndarray) -> np.ndarray:
-        history, owner = request.history, owners(request.history)
+        history, owner = request.history, request.history.tocoo().row
         try:
             terms = history.data[:, None] * _in_blocks(slopes_of, request, targets, height)
         except (TypeError, ValueError, IndexError, NotImplementedError):  # in NumPy, or in a loop
@@ -61,7 +61,7 @@ def by_removal(scorer: Scorer) -> Attributor:
     """How far the score falls without each entry. The work is quadratic in a history's length."""
 
     def attribute(request: Request, targets: np.ndarray) -> np.ndarray:
-        history, owner = request.history, owners(request.history)
+        history, owner = request.history, request.history.tocoo().row
         found = np.empty((history.nnz, targets.shape[1]), np.float32)
         longest = np.diff(history.indptr).max(initial=1)
         step = _ROWS * (1 if len(targets) == 1 else max(_ENTRIES // (_ROWS * longest), 1))
@@ -87,11 +87,6 @@ def scores_at(scorer: Scorer, request: Request, targets: np.ndarray) -> np.ndarr
     ones = np.ones(targets.size, np.float32)
     pairs = sparse.csr_array((ones, targets.ravel(), starts), request.history.shape)
     return scorer.score_pairs(request, pairs).reshape(targets.shape)
-
-
-def owners(history: sparse.csr_array) -> np.ndarray:
-    """The row of each entry."""
-    return np.arange(history.shape[0]).repeat(np.diff(history.indptr))
 
 
 def sums_by_user(history: sparse.csr_array, terms: np.ndarray) -> np.ndarray:

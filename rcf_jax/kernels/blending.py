@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from rcf_jax.kernels import dispatch
-from rcf_jax.kernels.attribution import Attributor, owners
+from rcf_jax.kernels.attribution import Attributor
 from rcf_jax.kernels.compiling import outer_jit
 from rcf_jax.kernels.rows import Rows, pack
 from rcf_jax.kernels.scoring import BlockScorer, FactorScorer, Request
@@ -41,7 +41,7 @@ def summed_terms(
     width = max((getattr(scorer, "working_width", 0) for scorer in standardised_by), default=0)
 
     def attribute(request: Request, targets: np.ndarray) -> np.ndarray:
-        owner = owners(request.history)
+        owner = request.history.tocoo().row
         total = np.zeros((len(owner), targets.shape[1]), np.float32)
         for (weight, part), source in itertools.zip_longest(parts, sources):
             spread = 1 if source is None else _spreads(source, request, width)[owner]

@@ -57,10 +57,7 @@ class ChainMethod(factors.FactorMethod):
 
     def refuse_what_cannot_run(self, data: Interactions) -> None:
         needed = 4 * max(data.shape) * (self.dim + 2) ** 2
-        if needed > devices.memory_limit():
-            raise InputError(
-                f"{self.name} needs {needed / 1e9:,.0f} GB for dim={self.dim}. Lower it, or use mf."
-            )
+        devices.require_memory(needed, f"{self.name} with dim={self.dim}", "Lower it, or use mf.")
         if self.burn_in >= self.epochs:
             raise InputError(f"burn_in={self.burn_in} leaves no sweep to keep. Raise epochs.")
 

@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 
 from rcf_jax.data.interactions import Interactions
-from rcf_jax.errors import InputError
 from rcf_jax.kernels import decomposition, products, solvers
 from rcf_jax.kernels.attribution import Attributor
 from rcf_jax.kernels.compiling import outer_jit
@@ -37,12 +36,8 @@ class EASE(Method):
 
     def phases(self, data: Interactions) -> list[Phase]:
         items = data.shape[1]
-        needed, limit = _MATRICES_AT_PEAK * 4 * items**2, devices.memory_limit()
-        if needed > limit:
-            raise InputError(
-                f"ease needs {needed / 1e9:,.0f} GB for {items:,} items, and there are "
-                f"{limit / 1e9:,.0f} GB. Use ials, itemknn or multvae, which would fit."
-            )
+        remedy = "Use ials, itemknn or multvae, which would fit."
+        devices.require_memory(_MATRICES_AT_PEAK * 4 * items**2, f"ease on {items:,} items", remedy)
 
         def solve(data: Interactions) -> Params:
             return {"weights": _weights(solvers.gram(data.weighted), self.penalty)}

@@ -39,7 +39,8 @@ class Audience(NamedTuple):
         return cls(pa.array(names, pa.large_string()), numbers, recent)
 
     def part(self, span: slice) -> Self:
-        return type(self)(*(None if each is None else each[span] for each in self))
+        recent = None if self.recent is None else self.recent[span]
+        return type(self)(self.names[span], self.numbers[span], recent)
 
     def rows(self, matrix: sparse.csr_array, value: float = 1) -> sparse.csr_array:
         """Their rows, empty for strangers, with `value` for the recent items that they lack."""

@@ -39,7 +39,7 @@ def describe_device() -> str:
     )
 
 
-def memory_limit() -> int:
+def _memory_limit() -> int:
     """The bytes that arrays can take at most: the device's, or else the machine's."""
     limits = [psutil.virtual_memory().total]
     if stats := jax.local_devices()[0].memory_stats():
@@ -47,6 +47,14 @@ def memory_limit() -> int:
     if _CONTAINER_LIMIT.exists() and (text := _CONTAINER_LIMIT.read_text().strip()).isdigit():
         limits.append(int(text))
     return min(limits)
+
+
+def require_memory(needed: float, who: str, remedy: str) -> None:
+    """Refuses, before anything is allocated, work that takes more bytes than there are."""
+    if needed > (limit := _memory_limit()):
+        raise InputError(
+            f"{who} needs {needed / 1e9:,.0f} GB, and there are {limit / 1e9:,.0f} GB. {remedy}"
+        )
 
 
 def cache_compilations() -> None:

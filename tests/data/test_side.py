@@ -107,6 +107,16 @@ def test_fields_band_numbers_and_flag_members():
     assert again.codes(asked).tolist() == [[1, 2, 1], [2, 1, 1], [0, 0, 0], [4, 2, 2]]
 
 
+def test_a_number_that_is_mostly_zero_still_has_two_bands():
+    fields = Fields.of(pa.table({"spent": [0.0] * 960 + [*map(float, range(1, 41))]}))
+    assert fields.levels == [["0", "1 to 40"]]
+
+
+def test_a_time_of_day_is_no_tuple(tmp_path):
+    text = "user,item,aspect,polarity,at\n7,x,lid,1,Mon 10:30:00\n"
+    assert len(rcf.load(ROWS, aspects=written(tmp_path, text)).aspects) == 1
+
+
 def test_a_part_shows_only_its_own_reviews():
     frame = rcf.generate(users=50, items=40, rows=600).to_frame()
     frame["reviewText"] = frame["user"] + " on " + frame["item"]

@@ -40,7 +40,7 @@ def test_ease_is_a_ridge_regression_of_each_item_on_the_others(rows):
 
 def test_ease_refuses_what_cannot_fit():
     huge = rcf.load(sparse.csr_array(([1, 1], ([0, 0], [0, 1])), (1, 500_000)))
-    with pytest.raises(rcf.InputError, match=r"GB for 500,000 items.*Use ials"):
+    with pytest.raises(rcf.InputError, match=r"500,000 items needs .* GB.*Use ials"):
         rcf.fit("ease", huge)
 
 

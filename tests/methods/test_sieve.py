@@ -134,7 +134,7 @@ def test_its_other_forms_recommend_within_a_taste(clean, settings):
 
 @pytest.mark.parametrize("settings", [{"latent": 10**9}, {"block": 10**6}])
 def test_what_cannot_fit_is_refused(settings):
-    with pytest.raises(rcf.InputError, match=r"sieve needs [\d,]+ GB"):
+    with pytest.raises(rcf.InputError, match=r"sieve with .* needs [\d,]+ GB"):
         fit(rcf.generate(users=10, items=10**6, rows=100), **settings)
 
 

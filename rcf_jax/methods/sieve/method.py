@@ -13,7 +13,6 @@ from scipy import sparse
 
 from rcf_jax.corruption.planting import mean_trust
 from rcf_jax.data.interactions import Interactions
-from rcf_jax.errors import InputError
 from rcf_jax.kernels import blending, item_ridge
 from rcf_jax.kernels.batching import UserBatches
 from rcf_jax.kernels.compiling import outer_jit
@@ -151,12 +150,8 @@ class Sieve(GradientMethod, SiftingMethod):
 
     def phases(self, data: Interactions) -> list[Phase]:
         cells = max(min(self.block, data.shape[1]) ** 2, sum(data.shape) * self.latent)
-        needed, limit = _COPIES_AT_PEAK * 4 * cells, devices.memory_limit()
-        if needed > limit:
-            raise InputError(
-                f"{self.name} needs {needed / 1e9:,.0f} GB with block={self.block} and "
-                f"latent={self.latent}, and there are {limit / 1e9:,.0f} GB. Lower them."
-            )
+        who = f"{self.name} with block={self.block} and latent={self.latent}"
+        devices.require_memory(_COPIES_AT_PEAK * 4 * cells, who, "Lower them.")
 
         def cover(data: Interactions) -> _Board:
             return item_ridge.cover(data.positives, self.block), data.weighted.data
