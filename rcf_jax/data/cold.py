@@ -48,6 +48,12 @@ def with_twins(rows: _Rows, share: float, label: str, rng: np.random.Generator) 
     return moved.take(np.argsort(moved.pair_keys, kind="stable"))
 
 
+def places_of(names: pa.Array, ids: pa.ChunkedArray) -> pa.Array:
+    """Where each name is among `ids`, or null. A twin has the place of its original."""
+    originals = pc.replace_substring_regex(names, r"( \(new( in validation)?\))+$", "")
+    return pc.coalesce(pc.index_in(names, ids), pc.index_in(originals, ids))
+
+
 def _unused_names(ids: Vocabulary, originals: np.ndarray, label: str) -> pa.Array:
     names, suffix, space = ids[originals], pa.scalar(f"({label})", TEXT), pa.scalar(" ", TEXT)
     while pc.any(pc.is_in(names, ids.ids)).as_py():

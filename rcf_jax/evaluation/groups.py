@@ -10,6 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rcf_jax.data import cold
 from rcf_jax.data.fields import Field, Fields
 from rcf_jax.data.side import TEXT
 from rcf_jax.metrics import rating, significance
@@ -60,7 +61,7 @@ def activity_gap(values: Any, rows: Any) -> float:
 
 def by_attributes(users: pd.Series, features: pa.Table) -> Iterator[Grouping]:
     """`features` has the ids first. No label holds a value that only a few users have."""
-    own = features.remove_column(0).take(pc.index_in(pa.array(users, TEXT), features[0]))
+    own = features.remove_column(0).take(cold.places_of(pa.array(users, TEXT), features[0]))
     own = pa.table(list(map(_rounded, own.columns)), own.column_names)
     fields, members = Fields.of(own, _BANDS + 1), collections.defaultdict(list)
     columns = list(zip(fields.fields, fields.names, fields.codes(own).T, strict=True))
@@ -122,7 +123,8 @@ def audit(per_user: pd.DataFrame, metric: str, features: pa.Table | None) -> pd.
         found = [estimate(grouping.codes == code) for code in range(len(grouping.labels))]
         gap = grouping.gap(np.array([each.mean for each in found]))
         for label, size, each in zip(grouping.labels, grouping.sizes, found, strict=True):
-            figures = (each.mean, each.margin) if size >= MIN_USERS else (np.nan, np.nan)
+            # Users who all score the same, as a few may with no hit, give no interval.
+            figures = (each.mean, each.margin or np.nan) if size >= MIN_USERS else (np.nan, np.nan)
             rows.append((grouping.attribute, label, size, *figures, gap, p_value))
     return pd.DataFrame(rows, columns=COLUMNS)
 

@@ -10,6 +10,7 @@ from rcf_jax.data import cold, packing
 from rcf_jax.data.fields import Fields
 from rcf_jax.data.interactions import Interactions
 from rcf_jax.errors import InputError
+from rcf_jax.kernels.scoring import Scorer
 from rcf_jax.methods.method import Method
 from rcf_jax.methods.rating import RatingScorer
 from rcf_jax.objectives.losses import Params
@@ -64,7 +65,7 @@ class ContentMethod(Method):
 class ContentScorer(RatingScorer):
     """A scorer that can be `widened` to the ids of other rows, such as a test's new ones."""
 
-    widened: Callable[[Interactions], RatingScorer]
+    widened: Callable[[Interactions], Scorer]
 
 
 def feature_sides(method: Method) -> tuple[str, ...]:

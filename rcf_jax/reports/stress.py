@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from rcf_jax import files
 from rcf_jax.metrics import significance
@@ -143,8 +142,7 @@ def write(report: Report, folder: files.Path) -> None:
     for frame, path in ((report.runs, runs), (report.results, results)):
         export.write_frame(frame, path)
     content = {name: getattr(report, name) for name in ("title", "k", "protocols", "failures")}
-    records = pa.Table.from_pandas(report.results, preserve_index=False).to_pylist()
-    files.write_json(as_json, content | {"results": records})
+    files.write_json(as_json, content | {"results": summary.records(report.results)})
     plots = {name: list(_plots(report, name)) for name in report.protocols}
     legend = fairness.EXPOSURE_LEGEND
     files.write_text(

@@ -80,6 +80,18 @@ def test_nothing_of_a_few_people_is_reported(count):
     assert "@" not in text and not any(f"{phone:.0f}" in text for phone in phones)
 
 
+def test_a_group_with_no_hit_has_no_interval():
+    per_user = pd.DataFrame({"activity": [1] * 12 + [9] * 12, "hr": [0] * 12 + [0, 1] * 6})
+    assert groups.audit(per_user, "hr", None)["margin"].isna().tolist() == [True, False]
+
+
+def test_new_ids_of_cold_rows_keep_their_attributes(data):
+    split = rcf.split(data, "cold_rows")
+    found = rcf.evaluate(rcf.fit("bias", split.train), split).by_group()
+    assert "age" in set(found["attribute"]) and "0 rows" in set(found["group"])
+    assert "(missing)" not in set(found["group"])
+
+
 def test_a_planted_gap_is_found_and_corrected_for_the_attributes(model, holdout, people):
     result = rcf.evaluate(model, holdout, 5)
     group = result.per_user.merge(people, "left", on="user")[HOSTILE].fillna("(missing)")
