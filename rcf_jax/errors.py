@@ -1,6 +1,7 @@
 """Errors that a user can put right. Each message is one line: the cause, then the remedy."""
 
 import difflib
+import re
 from collections.abc import Iterable, Sequence
 
 
@@ -24,3 +25,8 @@ def some_of(values: Sequence[object], shown: int = 5) -> str:
     """The first few values, for a message."""
     more = f" and {len(values) - shown:,} more" if len(values) > shown else ""
     return ", ".join(repr(str(value)) for value in values[:shown]) + more
+
+
+def printable(text: str) -> str:
+    """`text` on one line, and without what a terminal would obey."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text)

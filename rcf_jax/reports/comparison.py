@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from rcf_jax import files
+from rcf_jax.errors import printable
 from rcf_jax.evaluation import groups
 from rcf_jax.reports import export, fairness, page, summary
 
@@ -122,7 +123,7 @@ def _figure(row: Any) -> str:
 
 def _markdown(report: Report) -> str:
     def escaped(text: str) -> str:
-        return re.sub(r"[\\`*_\[\]<>|&#~$]", r"\\\g<0>", summary.printable(text))
+        return re.sub(r"[\\`*_\[\]<>|&#~$]", r"\\\g<0>", printable(text))
 
     blocks = [f"# {escaped(report.title)}", escaped(report.notes)]
     for tables, legend in ((report.tables, LEGEND), (report.fairness_tables, _FAIRNESS_LEGEND)):
@@ -137,7 +138,7 @@ def _markdown(report: Report) -> str:
 
 def _latex(report: Report) -> str:
     def escaped(text: str) -> str:
-        return summary.printable(text).translate(_LATEX)
+        return printable(text).translate(_LATEX)
 
     lines = [r"% Needs \usepackage{booktabs}."]
     lines += [f"% Failed: {escaped(failure)}" for failure in report.failures]

@@ -2,7 +2,8 @@
 
 import pandas as pd
 
-from rcf_jax.reports import summary, terminal
+from rcf_jax.errors import printable
+from rcf_jax.reports import terminal
 
 _SHOWN = 10
 
@@ -11,7 +12,7 @@ def print_queues(
     heading: str, users: pd.DataFrame, items: pd.DataFrame, rows: pd.DataFrame, sifted: bool
 ) -> None:
     exception = ", except that of a row" if sifted else ""
-    print(f"\n{summary.printable(heading)}.")
+    print(f"\n{printable(heading)}.")
     print(f"A suspicion ranks, and is not a probability{exception}.")
     queues = {
         "Users who look planted": (users, ["user"]),

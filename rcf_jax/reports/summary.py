@@ -1,7 +1,6 @@
 """A run's record in words and rows, for the terminal and the page alike."""
 
 import math
-import re
 from typing import Any
 
 import pandas as pd
@@ -61,11 +60,6 @@ def metric_title(name: str) -> str:
 
 def measure_title(name: str) -> str:
     return (SIFTING | {"activity_gap": "Gap by activity"}).get(name) or metric_title(name)
-
-
-def printable(text: str) -> str:
-    """`text` on one line, and without what a terminal would obey."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text)
 
 
 def records(frame: pd.DataFrame) -> list[dict[str, Any]]:

@@ -5,13 +5,14 @@ from typing import Any
 import pandas as pd
 from rich import box, console, table
 
+from rcf_jax.errors import printable
 from rcf_jax.reports import ablation, comparison, fairness, stress, summary
 
 _MOST_GROUPS = 8
 
 
 def print_run(record: dict[str, Any], examples: pd.DataFrame) -> None:
-    print(f"\n{summary.printable(summary.heading(record))}\n{summary.protocol(record)}")
+    print(f"\n{printable(summary.heading(record))}\n{summary.protocol(record)}")
     print_grid(summary.metrics(record))
     print(f"{summary.counts(record)}\nSettings: {summary.settings(record)}")
     if "reranking" in record:
@@ -25,19 +26,19 @@ def print_run(record: dict[str, Any], examples: pd.DataFrame) -> None:
 
 
 def print_comparison(report: comparison.Report) -> None:
-    print(f"\n{summary.printable(report.title)}\n{summary.printable(report.notes)}".rstrip())
+    print(f"\n{printable(report.title)}\n{printable(report.notes)}".rstrip())
     for dataset, caption, grid in report.tables:
-        print(f"\n{summary.printable(dataset)}\n{caption}")
+        print(f"\n{printable(dataset)}\n{caption}")
         print_grid(grid)
     print(comparison.LEGEND)
     for title, caption, grid in report.fairness_tables:
-        print(f"\n{summary.printable(title)}\n{caption}")
+        print(f"\n{printable(title)}\n{caption}")
         print_grid(grid)
 
 
 def print_stress(report: stress.Report) -> None:
     for dataset, protocol in report.protocols.items():
-        print(f"\n{summary.printable(dataset)}\nTest: {protocol}. Lists of {report.k}.")
+        print(f"\n{printable(dataset)}\nTest: {protocol}. Lists of {report.k}.")
         print_grid([list(row) for row in zip(*report.scorecard(dataset).grid, strict=True)])
         if len(noisy := report.under_noise(dataset)) > 1:
             print_grid(noisy)
@@ -49,13 +50,13 @@ def print_stress(report: stress.Report) -> None:
 def print_ablation(report: ablation.Report) -> None:
     print(f"\nValidation rows of: {report.protocol}.")
     for noise, grid in report.tables:
-        print(f"\n{summary.printable(noise)}")
+        print(f"\n{printable(noise)}")
         print_grid(grid)
     print(ablation.LEGEND)
 
 
 def print_grid(grid: summary.Grid) -> None:
-    header, *rows = [[summary.printable(cell) for cell in row] for row in grid]
+    header, *rows = [[printable(cell) for cell in row] for row in grid]
     shown = table.Table(*header, box=box.SIMPLE_HEAD, pad_edge=False)
     for row in rows:
         shown.add_row(*row)

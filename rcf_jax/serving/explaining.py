@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import itertools
-import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -13,7 +12,7 @@ import pyarrow as pa
 
 from rcf_jax.data.interactions import ZERO_RATING, Interactions
 from rcf_jax.data.vocabulary import UNKNOWN, as_text
-from rcf_jax.errors import InputError
+from rcf_jax.errors import InputError, printable
 from rcf_jax.kernels import attribution
 from rcf_jax.kernels.scoring import Request, Scorer
 from rcf_jax.kernels.selection import Lists
@@ -165,11 +164,6 @@ class Explainer:
         ids, titles = self.history.item_ids.tolist(), self.history.titles
         pairs = itertools.zip_longest(ids, [] if titles is None else titles.to_pylist())
         return [f"“{title}”" if title else f"item {name}" for name, title in pairs]
-
-
-def printable(text: str) -> str:
-    """`text` on one line, and without what a terminal would obey."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text)
 
 
 def strongest_of(terms: np.ndarray, count: int) -> list[np.ndarray]:
