@@ -71,14 +71,18 @@ class Mentions(NamedTuple):
         )
         return {"names": packing.packed(self.names), "by_user": users, "by_item": items}
 
-    @classmethod
-    def from_params(cls, params: dict[str, Any]) -> Self:
-        def matrix(side: str, width: int) -> sparse.csr_array:
-            arrays = tuple(np.asarray(params[side][x]) for x in ("data", "indices", "indptr"))
-            return sparse.csr_array(arrays, (len(arrays[2]) - 1, width))
 
-        names = packing.unpacked(params["names"])
-        return cls(names, matrix("by_user", len(names)), matrix("by_item", 3 * len(names)))
+def counts_of(params: dict[str, Any], user: int, item: int) -> tuple[Any, ...]:
+    """From `to_params`: the names, one user's [aspects] counts and one item's [aspects, 3]."""
+    names = packing.unpacked(params["names"])
+
+    def dense(side: str, row: int, width: int) -> np.ndarray:
+        data, indices, starts = (np.asarray(params[side][x]) for x in ("data", "indices", "indptr"))
+        own = slice(*starts[row : row + 2]) if 0 <= row < len(starts) - 1 else slice(0)
+        return np.bincount(indices[own], data[own], width).astype(int)
+
+    by_item = dense("by_item", item, 3 * len(names)).reshape(-1, 3)
+    return names, dense("by_user", user, len(names)), by_item
 
 
 def tuples_of(data: Interactions) -> pa.Table:

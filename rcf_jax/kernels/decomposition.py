@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
 
 from rcf_jax.kernels.attribution import Attributor
 from rcf_jax.kernels.neighbours import Cosine
@@ -60,7 +60,8 @@ def ridge_terms(table: Any, diagonal: Any, one: Person) -> np.ndarray:
 
     def solved(gram: np.ndarray, right: np.ndarray) -> np.ndarray:
         gram[np.diag_indices_from(gram)] += 1
-        return linalg.lu_solve(linalg.lu_factor(gram), right)
+        # SciPy has a BLAS of its own, and two pools of threads that take turns are 20 times slower.
+        return np.linalg.solve(gram, right)
 
     if len(known) < table.shape[1]:  # the same, by the smaller of two systems
         return roots * solved(known @ known.T, known @ wanted)

@@ -9,11 +9,11 @@ import numpy as np
 from scipy import special
 
 from rcf_jax.data.interactions import Interactions
-from rcf_jax.data.mentions import Mentions, mentions_of
+from rcf_jax.data.mentions import counts_of, mentions_of
 from rcf_jax.errors import InputError
 from rcf_jax.kernels import explicit_factors
 from rcf_jax.kernels.explicit_factors import Side
-from rcf_jax.kernels.rows import Rows, own, own_rows, with_values
+from rcf_jax.kernels.rows import Rows, own, with_values
 from rcf_jax.kernels.scoring import FactorScorer, Request
 from rcf_jax.kernels.selection import Lists
 from rcf_jax.methods.factors import FactorMethod
@@ -193,16 +193,15 @@ class EFM(FactorMethod):
 
     def aspects_behind(self, params: Params, user: int, item: int) -> list[Aspect]:
         """The aspects that the user cares about most, in that order."""
-        mentions, users = Mentions.from_params(params["mentions"]), np.array([user])
-        [cared], [attention] = self._cared(params, users)
+        names, written, counts = counts_of(params["mentions"], user, item)
+        [cared], [attention] = self._cared(params, np.array([user]))
         quality = np.asarray(params["aspects"])[cared] @ _explicit(params, "items")[item]
-        written = own_rows(mentions.by_user, users).toarray()[0, cared].astype(int)
-        counts = mentions.by_item[[item]].toarray().reshape(-1, 3)[cared].astype(int)
+        written, counts = written[cared], counts[cared]
         faulted, _, praised = counts.T
         agreed = (np.sign(quality - NEUTRAL) + np.sign(praised - faulted)) / 2
-        verdicts = [{1: "for", -1: "against"}.get(sign, "unclear") for sign in agreed]
+        verdicts = [{1: "for", -1: "against"}.get(sign, "unclear") for sign in agreed.tolist()]
         columns = attention, quality, written, counts.sum(axis=1), praised, faulted
-        names = [mentions.names[each] for each in cared]
+        names = [names[each] for each in cared]
         return list(map(Aspect, names, *(column.tolist() for column in columns), verdicts))
 
     def remarks(
