@@ -10,6 +10,7 @@ from rcf_jax.errors import InputError
 from rcf_jax.methods.efm import EFM
 from rcf_jax.methods.method import Method
 from rcf_jax.objectives.losses import Params
+from rcf_jax.serving.asking import known_numbers
 
 
 def table(
@@ -26,6 +27,4 @@ def table(
 def _number(kind: str, known: Vocabulary, given: Any) -> int:
     if len(ids := as_text(given)) != 1:
         raise InputError(f"aspects takes one {kind}, not {len(ids):,}. Ask for one pair at a time.")
-    if (number := int(known.numbers(ids)[0])) == UNKNOWN:
-        raise InputError(f"Unknown {kind} {ids[0]!r}. Only ids in the data have aspects.")
-    return number
+    return known_numbers(kind, known, ids).item()

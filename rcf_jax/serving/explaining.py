@@ -18,6 +18,7 @@ from rcf_jax.kernels.scoring import Request, Scorer
 from rcf_jax.kernels.selection import Lists
 from rcf_jax.methods.method import Method, Remark
 from rcf_jax.objectives.losses import Params
+from rcf_jax.serving.asking import known_numbers
 from rcf_jax.settings import checked
 
 CITED = 3  # items for each place of a list
@@ -73,9 +74,7 @@ class Explainer:
             user = who[0].as_py()
             cause = "The history has no known item" if user is None else f"Unknown user {user!r}"
             raise InputError(f"{cause}. Give a user of the data, or a history of known items.")
-        target = self.history.item_ids.numbers(names)[:, None]
-        if target.item() == UNKNOWN:
-            raise InputError(f"Unknown item {names[0]!r}. Only ids in the data can be explained.")
+        target = known_numbers("item", self.history.item_ids, names)[:, None]
         told, terms = request.history, self._attributor(request, target)[:, 0]
         order = np.argsort(-terms, kind="stable")
         cited = order[: min(k, np.count_nonzero(terms > 0))]

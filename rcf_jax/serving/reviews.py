@@ -7,11 +7,12 @@ import pandas as pd
 import pyarrow as pa
 
 from rcf_jax.data.interactions import Interactions
-from rcf_jax.data.vocabulary import UNKNOWN, as_text
-from rcf_jax.errors import InputError, some_of
+from rcf_jax.data.vocabulary import as_text
+from rcf_jax.errors import InputError
 from rcf_jax.methods.method import Method
 from rcf_jax.methods.narre import NARRE
 from rcf_jax.objectives.losses import Params
+from rcf_jax.serving.asking import known_numbers
 from rcf_jax.settings import checked
 
 
@@ -22,9 +23,7 @@ def most_useful(
     if not isinstance(method, NARRE):
         raise InputError(f"{method.name} does not weigh reviews. Use narre.")
     k, ids = checked("k", k, int, at_least=1), list(dict.fromkeys(as_text(items)))
-    numbers = history.item_ids.numbers(ids)
-    if unknown := [ids[at] for at in np.flatnonzero(numbers == UNKNOWN)]:
-        raise InputError(f"Unknown item {some_of(unknown)}. Only ids in the data have reviews.")
+    numbers = known_numbers("item", history.item_ids, ids)
     ranking = method.ranking(params, history)
     ranked = [(rank, at) for item in numbers for rank, at in enumerate(ranking.top(item, k), 1)]
     ranks, chosen = np.array(ranked, int).reshape(-1, 2).T

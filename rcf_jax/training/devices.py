@@ -1,5 +1,7 @@
 """Choosing a device, asking what fits on it, and keeping compiled programs."""
 
+import contextlib
+import gc
 import pathlib
 from typing import Literal
 
@@ -14,6 +16,7 @@ Accelerator = Literal["auto", "cpu", "gpu", "tpu"]
 
 _EXTRAS = {"gpu": "cuda", "tpu": "tpu"}
 _CONTAINER_LIMIT = pathlib.Path("/sys/fs/cgroup/memory.max")
+_MAPS, _MAP_LIMIT = pathlib.Path("/proc/self/maps"), pathlib.Path("/proc/sys/vm/max_map_count")
 
 
 def use_accelerator(accelerator: str) -> None:
@@ -55,6 +58,17 @@ def require_memory(needed: float, who: str, remedy: str) -> None:
         raise InputError(
             f"{who} needs {needed / 1e9:,.0f} GB, and there are {limit / 1e9:,.0f} GB. {remedy}"
         )
+
+
+def make_room_for_programs() -> None:
+    """Forgets the compiled programs once the process has half of the memory maps that it may.
+
+    On Linux one method's programs take about a thousand, and at the limit the compiler crashes.
+    """
+    with contextlib.suppress(OSError):  # other systems have neither file
+        if 2 * _MAPS.read_bytes().count(b"\n") > int(_MAP_LIMIT.read_text()):
+            jax.clear_caches()
+            gc.collect()
 
 
 def cache_compilations() -> None:

@@ -14,7 +14,7 @@ import numpy as np
 from rcf_jax.data.interactions import Interactions
 from rcf_jax.errors import DivergenceError
 from rcf_jax.objectives.losses import Params
-from rcf_jax.training import hosts, mesh, preemption
+from rcf_jax.training import devices, hosts, mesh, preemption
 from rcf_jax.training.checkpoints import Checkpoints
 from rcf_jax.training.phases import Phase, State, copy_of
 
@@ -104,6 +104,7 @@ def train(
         checkpoints: Where to save progress, by the clock and on SIGTERM, and to resume from.
         report: Called after every epoch.
     """
+    devices.make_room_for_programs()
     init_key, *phase_keys = jax.random.split(key, len(phases) + 1)
     saved = checkpoints.latest() if checkpoints else None
     run = _Run(init(init_key)) if saved is None else _Run(**saved)

@@ -136,7 +136,9 @@ def test_the_binary_writes_safe_files_and_leaves_the_input(planted, town, binary
     assert "24 of 624 users look planted" in shown and source.read_bytes() == before
     users = pd.read_csv(tmp_path / "output.csv")
     assert users.user[0] == "fake-2" and "'=SUM(A1)" in set(users.user[:24])
-    assert rcf.load(tmp_path / "cleaned_output.csv").fingerprint() == town.fingerprint()
+    pd.testing.assert_frame_equal(
+        rcf.load(tmp_path / "cleaned_output.csv").to_frame(), town.to_frame()
+    )
 
 
 def rows_of(users):

@@ -12,6 +12,7 @@ from flax import struct
 
 from rcf_jax import DivergenceError, InputError
 from rcf_jax.objectives.losses import Losses
+from rcf_jax.training import devices
 from rcf_jax.training.checkpoints import Checkpoints
 from rcf_jax.training.descent import descent
 from rcf_jax.training.loop import train
@@ -31,6 +32,19 @@ def from_zero(_):
 
 def peak_at(best):
     return lambda params: -abs(float(params["n"]) - best)
+
+
+@pytest.mark.parametrize(("maps", "traces"), [(49, 1), (51, 2)])
+def test_programs_are_dropped_before_memory_maps_run_out(maps, traces, tmp_path, monkeypatch):
+    for name, text in (("_MAPS", "map\n" * maps), ("_MAP_LIMIT", "100\n")):
+        (tmp_path / name).write_text(text)
+        monkeypatch.setattr(devices, name, tmp_path / name)
+    traced = []
+    program = jax.jit(lambda: traced.append(1))
+    program()
+    train([counting(epochs=1)], from_zero, None, KEY)
+    program()
+    assert len(traced) == traces
 
 
 @pytest.mark.parametrize(
