@@ -267,10 +267,7 @@ def _files() -> Iterator[Path]:
             if name not in _SOURCES:
                 raise unknown_name("input", name, _SOURCES)
             data, file = _SOURCES[name](), Path(scratch, f"{name}.csv")
-            rows = data.to_frame()
-            if data.reviews is not None:
-                rows["review"] = data.reviews.to_pandas().set_index("row")["text"]
-            rows.to_csv(file, index=False)
+            data.to_frame(reviews=True).to_csv(file, index=False)
             for kind in data.side.tables.keys() & {"user_features", "item_features"}:
                 data.side.tables[kind].to_pandas().to_parquet(file.with_suffix(f".{kind}"))
             yield file

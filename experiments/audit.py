@@ -61,7 +61,7 @@ def main() -> None:
         "evidence_output": found.evidence,
     }
     if path := outputs.pop("cleaned_output", None):  # first, so that a refusal writes nothing
-        cleaned = found.cleaned(_DROP_NOISE.value).to_frame()
+        cleaned = found.cleaned(_DROP_NOISE.value).to_frame(reviews=True)
         audit_files.check_ids_survive(cleaned, path)
         export.write_frame(cleaned, path)
     for name, path in outputs.items():

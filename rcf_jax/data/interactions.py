@@ -244,10 +244,13 @@ class Interactions:
                 digest.update(part.fingerprint().encode())
         return digest.hexdigest()[:16]
 
-    def to_frame(self) -> "pd.DataFrame":
-        """The rows with the user's own ids."""
+    def to_frame(self, reviews: bool = False) -> "pd.DataFrame":
+        """The rows with the user's own ids, and if asked with any `review`."""
         ids = {"user": self.user_ids[self.user], "item": self.item_ids[self.item]}
-        return pa.table(self.columns | ids).to_pandas()
+        frame = pa.table(self.columns | ids).to_pandas()
+        if reviews and self.reviews is not None:
+            frame["review"] = self.reviews.to_pandas().set_index("row")["text"]
+        return frame
 
 
 def _features_of(ids: Vocabulary, features: pa.Table | None) -> pa.Table | None:

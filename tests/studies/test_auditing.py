@@ -128,7 +128,7 @@ def test_outputs_that_would_harm_are_refused(tmp_path, monkeypatch, dataset, out
 
 def test_the_binary_writes_safe_files_and_leaves_the_input(planted, town, binary, tmp_path):
     source = tmp_path / "ratings.csv"
-    planted.data.to_frame().replace({"fake-1": "=SUM(A1)"}).to_csv(source, index=False)
+    planted.data.to_frame(reviews=True).replace({"fake-1": "=SUM(A1)"}).to_csv(source, index=False)
     before = source.read_bytes()
     names = "output", "items_output", "rows_output", "evidence_output", "cleaned_output"
     outputs = (f"--{name}={tmp_path / name}.csv" for name in names)
@@ -137,7 +137,8 @@ def test_the_binary_writes_safe_files_and_leaves_the_input(planted, town, binary
     users = pd.read_csv(tmp_path / "output.csv")
     assert users.user[0] == "fake-2" and "'=SUM(A1)" in set(users.user[:24])
     pd.testing.assert_frame_equal(
-        rcf.load(tmp_path / "cleaned_output.csv").to_frame(), town.to_frame()
+        rcf.load(tmp_path / "cleaned_output.csv").to_frame(reviews=True),
+        town.to_frame(reviews=True),
     )
 
 
