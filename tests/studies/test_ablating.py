@@ -40,6 +40,20 @@ def test_differences_are_paired_on_the_validation_rows(refit, data, tmp_path):
     assert "↓" in dict(done.tables)["clean"][2][2]
 
 
+def test_a_given_setting_goes_with_the_part_that_uses_it(data, tmp_path):
+    class Damped(rcf.METHODS["popular"]):
+        parts = {"damping": {"damped": False}}  # noqa: RUF012
+        damped: bool = True
+        amount: float = 1.0
+
+        @property
+        def idle_settings(self):
+            return {} if self.damped else {"amount": "without damped"}
+
+    done = rcf.ablate(Damped(amount=2), data, tmp_path, seeds=1)
+    assert figures(done, "clean", "hr@10").loc["without damping", "difference"] == 0
+
+
 def test_noise_reaches_training_alone_and_test_rows_nothing(rarity, split, tmp_path, trainings):
     def run(test):
         data = rcf.load(split.train.to_frame(), validation=split.validation.to_frame(), test=test)

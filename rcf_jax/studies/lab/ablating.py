@@ -111,8 +111,15 @@ def _variants(method: Method, parts: Sequence[str] | None) -> dict[str, Method]:
     for part in method.parts if parts is None else checked("parts", parts, tuple[str, ...]):
         if part not in method.parts:
             raise unknown_name(f"part of {method.name}", part, method.parts)
-        variants[f"without {part}"] = method.replace(**method.parts[part])
+        variants[f"without {part}"] = _without(method, part)
     return variants
+
+
+def _without(method: Method, part: str) -> Method:
+    """A given setting that only this part uses goes with it, since it would be refused as idle."""
+    method = method.replace(**method.parts[part])
+    idle = (each for each in dataclasses.fields(method) if each.name in method.idle_settings)
+    return method.replace(**{x.name: x.default for x in idle if "guess" not in x.metadata})
 
 
 def _without_test(split: Split, seed: int) -> Split:
