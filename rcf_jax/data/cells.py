@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from rcf_jax.data.tables import NUMBER, Column
 
 EARLIEST_TIME = 1e8  # seconds; a smaller number, before 1973, is not taken for a date
+_MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "unknown", "?", "-", "\\n")
 _TRUTHS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 
 
@@ -64,6 +65,11 @@ def parse_any(column: Column) -> pa.ChunkedArray:
         return column.cells.cast(pa.large_string())
     except pa.ArrowException:
         raise column.error(0, "text or a number", "Correct or remove that column.") from None
+
+
+def says_missing(text: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Whether each cell is one of the usual ways to write that there is no number."""
+    return pc.is_in(pc.utf8_lower(pc.utf8_trim_whitespace(text)), pa.array(_MISSING, text.type))
 
 
 def parse_prose(column: Column) -> pa.ChunkedArray:

@@ -16,7 +16,6 @@ from rcf_jax.data.interactions import Interactions
 from rcf_jax.data.tables import Column, ReadOptions, Table
 from rcf_jax.errors import InputError, some_of
 
-_MISSING = pa.array(["", "na", "n/a", "#n/a", "nan", "null", "none", "-", "\\n"])
 _DWELL_NAMES = ("dwell", "timespent|timeonpage|(read|watch|play|view|stay)(ing)?time", "duration")
 _ID_NAME = re.compile(r"(^|[\W_])(?i:id|idx|index)$|[a-z](Id|ID)$|^Unnamed: |^$")
 _VERDICT_NAME = re.compile(r"rating|stars|^(overall|score|label|weight)$")
@@ -182,8 +181,7 @@ def _filled_numbers(column: Column) -> tuple[np.ndarray, np.ndarray]:
     is_missing = column.cells.is_null(nan_is_null=True)
     kind = column.cells.type
     if not pa.types.is_primitive(kind.value_type if pa.types.is_dictionary(kind) else kind):
-        text = pc.utf8_lower(pc.utf8_trim_whitespace(cells.parse_text(column)))
-        is_missing = pc.or_(is_missing, pc.is_in(text, _MISSING.cast(text.type)))
+        is_missing = pc.or_(is_missing, cells.says_missing(cells.parse_text(column)))
     filled = np.flatnonzero(~is_missing.to_numpy())
     table = dataclasses.replace(column.table, place=lambda row: column.table.place(filled[row]))
     return filled, cells.parse_numbers(Column(table, column.position, column.cells.take(filled)))

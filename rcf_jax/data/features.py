@@ -15,7 +15,6 @@ from rcf_jax.data.tables import NUMBER, Column, ReadOptions, Table
 from rcf_jax.data.vocabulary import Vocabulary
 from rcf_jax.errors import InputError, some_of
 
-_NO_NUMBER = pa.array(["na", "n/a", "#n/a", "nan", "null", "none", "unknown", "?", "-"], TEXT)
 _THOUSANDS = r"^-?\d{1,3}(\D\d{3})+([.,]\d+)?$"
 _NUMERIC_SHARE = 0.8
 _RECBOLE_TYPE = re.compile(r":(token|float)(_seq)?$")
@@ -103,7 +102,7 @@ def _typed(parts: list[Column], header: str, wanted: pa.DataType | None) -> pa.C
     """One column as numbers if that is all it holds, else as sets or as categories."""
     separator = " " if header.endswith("_seq") else "|"
     text = _joined([_text(part, separator) for part in parts])
-    known = pc.if_else(pc.is_in(pc.utf8_lower(text), _NO_NUMBER), None, text)
+    known = pc.if_else(cells.says_missing(text), None, text)
     is_number = pc.match_substring_regex(known, f"^(?:{NUMBER.pattern})$")
     if wanted is None:
         # Postcodes and the like keep their leading zeros.
