@@ -13,7 +13,7 @@ from scipy import sparse
 
 import rcf_jax as rcf
 from rcf_jax.methods.sifting import Sifted, SiftingMethod
-from rcf_jax.training import loop
+from rcf_jax.training import devices, loop
 from rcf_jax.training.phases import closed_form
 
 ROOT = pathlib.Path(__file__).parent.parent
@@ -22,6 +22,12 @@ hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=30
 )
 hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def room_for_programs():
+    """Makes room sooner than the loop would, so that no test loses its programs half way."""
+    devices.make_room_for_programs(0.4)
 
 
 @pytest.fixture(scope="session")

@@ -60,13 +60,14 @@ def require_memory(needed: float, who: str, remedy: str) -> None:
         )
 
 
-def make_room_for_programs() -> None:
-    """Forgets the compiled programs once the process has half of the memory maps that it may.
+def make_room_for_programs(share: float = 0.5) -> None:
+    """Forgets the compiled programs once the process has this share of the maps that it may.
 
-    On Linux one method's programs take about a thousand, and at the limit the compiler crashes.
+    On Linux one method's programs take about a thousand memory maps, and at the limit the compiler
+    crashes.
     """
     with contextlib.suppress(OSError):  # other systems have neither file
-        if 2 * _MAPS.read_bytes().count(b"\n") > int(_MAP_LIMIT.read_text()):
+        if _MAPS.read_bytes().count(b"\n") > share * int(_MAP_LIMIT.read_text()):
             jax.clear_caches()
             gc.collect()
 
