@@ -63,9 +63,7 @@ def toy() -> Iterator[Row]:
             f"{name}, tuned", timing, more={"found": "RMSE {:.4f}, AUC {:.4f}".format(*found)}
         )
     timing = timed(lambda: fit("popular"), repeats=0)
-    counts = train.positives.sum(axis=0)[:, None]
-    by_counts = FactorScorer(lambda rows: np.ones((len(rows.user), 1), np.float32), counts)
-    yield Row("popular", timing, more={"found": f"AUC {_auc(by_counts, split):.4f}"})
+    yield Row("popular", timing, more={"found": f"AUC {_auc(timing.result.scorer, split):.4f}"})
     listing = {"efm": model, "popular": timing.result, "itemknn": fit("itemknn")}
     hits = (f"{name} {_hit_rate(each, split.test):.1%}" for name, each in listing.items())
     yield Row("HR@10", ours, more={"found": ", ".join(hits)})

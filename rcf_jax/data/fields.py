@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rcf_jax.data.side import TEXT, is_set
+from rcf_jax.data.words import most_frequent
 
 _FEW_VALUES = 25  # so few are all kept apart, even if they are numbers or occur once
 _MAX_LEVELS, _MAX_MEMBERS = 1000, 64
@@ -88,11 +89,8 @@ def _fields(name: str, cells: pa.ChunkedArray, bands: int) -> Iterator[Field]:
 
 
 def _commonest(cells: pa.ChunkedArray, at_most: int) -> list[str]:
-    counted = pa.Table.from_struct_array(pc.value_counts(cells.drop_null()))
-    if len(counted) > _FEW_VALUES:
-        counted = counted.filter(pc.field("counts") > 1)
-    ranked = counted.sort_by([("counts", "descending"), ("values", "ascending")])
-    return sorted(ranked["values"][:at_most].to_pylist())
+    at_least = 2 if pc.count_distinct(cells).as_py() > _FEW_VALUES else 1
+    return sorted(most_frequent(cells.drop_null(), at_most, at_least))
 
 
 def _banded(name: str, values: np.ndarray, bands: int) -> Field:

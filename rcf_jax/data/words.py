@@ -30,8 +30,12 @@ def tokens(texts: pa.Array | pa.ChunkedArray) -> pa.ListArray:
 
 
 def commonest(words: pa.ListArray, count: int, at_least: int = 1) -> list[str]:
-    """Up to `count` words that occur `at_least` times, by frequency and then by spelling."""
-    found = pa.Table.from_struct_array(pc.value_counts(words.flatten()))
+    return most_frequent(words.flatten(), count, at_least)
+
+
+def most_frequent(values: pa.Array | pa.ChunkedArray, count: int, at_least: int) -> list[str]:
+    """Up to `count` values that occur `at_least` times, by frequency and then by spelling."""
+    found = pa.Table.from_struct_array(pc.value_counts(values))
     found = found.filter(pc.field("counts") >= at_least)
     found = found.sort_by([("counts", "descending"), ("values", "ascending")])
     return found["values"][:count].to_pylist()

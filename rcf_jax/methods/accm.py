@@ -24,7 +24,6 @@ from rcf_jax.networks.layers import apply
 from rcf_jax.objectives.cold_sampling import ColdSampled, DescribedBatches
 from rcf_jax.objectives.losses import Params
 from rcf_jax.settings import rounded, setting
-from rcf_jax.training.descent import descent
 from rcf_jax.training.phases import Phase
 from rcf_jax.training.updates import CosineAdam, Update
 
@@ -111,14 +110,7 @@ class ACCM(factors.FactorMethod, content.ContentMethod):
             row_tables=(("user_ids", "user"), ("item_ids", "item")),
             trains=("network",),
         )
-        return descent(
-            "train",
-            update,
-            batches=batches,
-            epochs=self.epochs,
-            small_steps=True,
-            validate_every=max(self.epochs // 8, 1),
-        )
+        return factors.chunk_descent(update, batches, self.epochs)
 
     def phases(self, data: Interactions) -> list[Phase]:
         [phase] = super().phases(data)

@@ -18,6 +18,8 @@ from rcf_jax.kernels.rows import Rows, own
 from rcf_jax.kernels.scoring import FactorScorer, Scorer
 from rcf_jax.methods.rating import Baseline, RatingMethod, baseline_of, row_weights
 from rcf_jax.objectives.losses import Params
+from rcf_jax.training.descent import descent
+from rcf_jax.training.phases import Phase
 
 _NOISE = 0.6  # a rating's variance given its user and item, as a share of all ratings'
 _SOLVER_STEPS = 50
@@ -133,6 +135,15 @@ def product_scorer(params: Params, baseline: Baseline, link: Link) -> FactorScor
     is_rated = item_counts > 0
     table = np.column_stack([link.unit * items, ~is_rated, is_rated * (estimate - link.centre)])
     return FactorScorer(queries, table, np.full(len(items), link.centre, np.float32))
+
+
+def chunk_descent(update: Any, batches: Callable[[Interactions], Any], epochs: int) -> Phase:
+    """The phase of a factorisation that takes its ratings in chunks."""
+    # An epoch costs little more than a validation, and the best ones come late.
+    every = max(epochs // 8, 1)
+    return descent(
+        "train", update, batches=batches, epochs=epochs, small_steps=True, validate_every=every
+    )
 
 
 def product_attributor(

@@ -14,7 +14,6 @@ from rcf_jax.methods.rating import moments
 from rcf_jax.objectives import residuals
 from rcf_jax.objectives.losses import Params
 from rcf_jax.settings import rounded, setting
-from rcf_jax.training.descent import descent
 from rcf_jax.training.factor_updates import FactorUpdate
 from rcf_jax.training.phases import Phase
 
@@ -93,16 +92,7 @@ class MF(factors.FactorMethod):
             )
 
         update = FactorUpdate(self.rule(), self.penalty, self.shrinkage, self.biased)
-        # An epoch costs little more than a validation, and the best ones come late.
-        every = max(self.epochs // 8, 1)
-        return descent(
-            "train",
-            update,
-            batches=batches,
-            epochs=self.epochs,
-            small_steps=True,
-            validate_every=every,
-        )
+        return factors.chunk_descent(update, batches, self.epochs)
 
     @property
     def has_biases(self) -> bool:
